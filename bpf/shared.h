@@ -1,0 +1,62 @@
+/* What the BPF programs and the daemon both see. Memory is counted in pages. */
+#pragma once
+
+#define MAX_WATCHES 4224
+#define HOST_SLOT 0
+
+enum watch_kind { WATCH_FREE, WATCH_TASK, WATCH_POOL, WATCH_HOST };
+
+enum event_kind { EVENT_LINE, EVENT_LAST_LINE };
+
+enum doom { DOOM_NONE, DOOM_LAST_LINE, DOOM_ORDERED };
+
+struct event {
+	__u32 kind;
+	__u32 slot;
+};
+
+struct watch {
+	__u64 memcg; /* kernel address */
+	__u64 cgroup_id;
+	__u32 kind;
+	__u32 pool; /* slot of a task's pool */
+
+	/* Written by the daemon. A watch fires once, and is then silent until armed again. */
+	__s64 demand_line;
+	__s64 usage_line;
+	__s64 reserved;
+	__u64 armed;
+	__u64 doom; /* once set, each process of the task dies at its next move */
+
+	/* A task's demand is measured. A pool's and the host's are running sums of their tasks'
+	 * changes, so only their differences mean anything. */
+	__s64 demand;
+	__s64 peak;
+	__s64 usage;
+	__s64 scanned_usage;
+
+	__u64 wakes;
+	__u64 limit_hits;
+	__u64 reclaimed;
+	__u64 stall_ns;
+	__u64 oom_kills;
+};
+
+struct shared {
+	__u64 dropped; /* events that found the ring full */
+	__s64 available; /* the host's free and reclaimable pages at the last scan */
+	__s64 available_line;
+	__u32 nodes; /* highest NUMA node, plus one */
+	__u32 slots; /* highest slot in use, plus one */
+	__u32 changed[MAX_WATCHES]; /* the result of a scan */
+	struct watch watches[MAX_WATCHES];
+};
+
+/* The argument of the programs that the daemon calls. */
+struct call {
+	__u32 slot;
+	__u32 cgroup_fd;
+};
+
+_Static_assert(sizeof(struct event) == 8, "256 events fit a one-page ring");
+_Static_assert(sizeof(struct watch) == 136, "a watch has no padding");

@@ -1,0 +1,1 @@
+"""enforcer: negotiated memory limits for the tasks on a Linux host."""

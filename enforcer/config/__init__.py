@@ -1,0 +1,1 @@
+"""Limit files: reading them, and applying their classes to tasks."""

@@ -1,0 +1,125 @@
+"""Turns what a client asks for into a request to the policy, by the limit files' classes."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from enforcer.config.model import Config, Match, TaskClass
+from enforcer.config.values import suggest
+from enforcer.errors import Refused
+from enforcer.policy.model import Request
+from enforcer.protocol import Submission
+from enforcer.units import UNLIMITED, parse_size, quoted
+
+_WRAPPERS = {"env", "nice", "ionice", "nohup", "time", "exec", "stdbuf", "setsid"}
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+_SCRIPTED = re.compile(r"(python|perl|ruby|node|Rscript|java|julia|(ba|da|z|k)?sh)[0-9.]*")
+
+
+class User(NamedTuple):
+    uid: int
+    name: str
+
+
+def tool_of(command: list[str]) -> list[str]:
+    """The tool and its subcommand, script or module: what tasks of one class have in common."""
+    words = [word for word in command if not re.match(r"\w+=", word)]
+    while len(words) > 1 and (os.path.basename(words[0]) in _WRAPPERS or words[0][:1] == "-"):
+        del words[0]
+    if not words:
+        return ["task"]
+    tool, rest = os.path.basename(words[0]) or "task", words[1:]
+    if tool in _SHELLS and len(rest) > 1 and re.fullmatch(r"-[a-z]*c", rest[0]):
+        script = re.sub(r"""^\s*(cd|set|export) [^;&]*(;|&&)|["']""", "", rest[1])
+        return tool_of(script.split())
+    if _SCRIPTED.fullmatch(tool):
+        script = next((word for word in rest if not word.startswith("-")), "")
+        return [tool, os.path.basename(script)] if re.fullmatch(r"[\w./-]+", script) else [tool]
+    return [tool, rest[0]] if rest and re.fullmatch(r"[A-Za-z][A-Za-z_-]*", rest[0]) else [tool]
+
+
+def _any(patterns: Iterable[str], *texts: str) -> bool:
+    return any(fnmatchcase(text, pattern) for pattern in patterns for text in texts)
+
+
+def _open_to(match: Match, user: User) -> bool:
+    return not match.user or _any(match.user, user.name, str(user.uid))
+
+
+def _matches(match: Match, user: User, command: list[str], env: Mapping[str, str]) -> bool:
+    spellings = (" ".join(command), tool_of(command)[0], " ".join(tool_of(command)))
+    return (
+        _open_to(match, user)
+        and (not match.command or _any(match.command, *spellings))
+        and all(key in env and _any(patterns, env[key]) for key, patterns in match.env)
+    )
+
+
+def variables(config: Config) -> list[str]:
+    """The environment variables that some class looks at."""
+    return sorted({key for each in config.classes for key, _ in each.match.env})
+
+
+def class_of(config: Config, asked: Submission, user: User) -> TaskClass:
+    for each in config.classes:
+        if each.name == asked.kind:
+            if user.uid and not _open_to(each.match, user):
+                raise Refused(f"class {each.name} is for other users", "choose another class")
+            return each
+    for each in config.classes:
+        if each.match and _matches(each.match, user, asked.command, asked.env):
+            return each
+    return config.defaults
+
+
+def request_for(
+    config: Config, asked: Submission, user: User, ceilings: Mapping[str, int]
+) -> Request:
+    """Percentages are of the pool, whose largest possible size is in `ceilings`."""
+    rule = class_of(config, asked, user)
+    pool = asked.pool or rule.pool or ("default" if "default" in ceilings else next(iter(ceilings)))
+    if pool not in ceilings:
+        raise Refused(f"there is no pool {quoted(pool)}", suggest(pool, ceilings))
+    whole = ceilings[pool]
+    memory = rule.memory
+    if asked.memory is not None and asked.memory.strip().lower() != "auto":
+        memory = parse_size(asked.memory)
+    maxima = (rule.max, None if asked.max is None else parse_size(asked.max))
+    most = min((size.of(whole) for size in maxima if size is not None), default=UNLIMITED)
+    reservation = None if memory is None else memory.of(whole)
+    if reservation is not None and memory is rule.memory:
+        reservation = min(reservation, most)
+
+    # A class lifts a user above the ceiling only if it names that user: the rest can be forged.
+    ceiling = config.settings.max_priority
+    if rule.match.user:
+        ceiling = max(ceiling, rule.priority)
+    priority = rule.priority if asked.priority is None else asked.priority
+    if user.uid and priority > ceiling:
+        if asked.priority is not None:
+            raise Refused(
+                f"priority {priority} is above your ceiling of {ceiling}",
+                "ask for less, or have max_priority raised under [users]",
+            )
+        priority = ceiling
+
+    tool = tool_of(asked.command)
+    return Request(
+        name=asked.name or tool[0][:64],
+        user=user.uid,
+        kind=asked.kind or rule.name or " ".join(tool)[:128],
+        pool=pool,
+        memory=reservation,
+        max=most,
+        overboard=rule.overboard,
+        priority=priority,
+        backfill=asked.backfill,
+        wait_s=asked.wait_s,
+        swap=rule.swap.of(whole),
+        stop_signal=rule.stop_signal,
+        grace_s=rule.grace_s,
+        group=f"{user.uid}/{asked.group}" if asked.slots else "",
+        slots=asked.slots,
+    )

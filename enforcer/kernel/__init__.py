@@ -1,0 +1,1 @@
+"""Thin, literal wrappers of the kernel interfaces. Nothing here decides anything."""

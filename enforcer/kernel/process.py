@@ -1,0 +1,99 @@
+"""One process, held by pidfd so that a reused pid is never mistaken for it."""
+
+import os
+import select
+import signal
+from contextlib import suppress
+from typing import NamedTuple
+
+from enforcer.kernel import files
+from enforcer.kernel.cgroup import unless_gone
+from enforcer.kernel.libc import PAGE, process_mrelease
+
+
+class Status(NamedTuple):
+    parent: int
+    uid: int
+
+
+class Process:
+    def __init__(self, pid: int, fd: int | None = None) -> None:
+        self.pid = pid
+        self.fd = -1
+        self.fd = os.pidfd_open(pid) if fd is None else fd
+
+    def __del__(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+
+    @classmethod
+    def from_fd(cls, fd: int) -> "Process":
+        """Takes over a pidfd, which may come from another pid namespace."""
+        process = cls(0, fd)
+        info = files.read(f"/proc/self/fdinfo/{fd}").partition(b"\nPid:")[2]
+        process.pid = int(info.split()[0]) if info else 0
+        if process.pid <= 0:
+            raise ProcessLookupError("not the pidfd of a live process")
+        return process
+
+    @classmethod
+    def find(cls, pid: int, start_time: int) -> "Process | None":
+        """The process that had this identity, if it still runs."""
+        with suppress(OSError):
+            process = cls(pid)
+            if process.start_time() == start_time and process.alive():
+                return process
+        return None
+
+    def start_time(self) -> int:
+        """Clock ticks since boot. Can block while the process is in the middle of an exec."""
+        return self._stat(22)
+
+    def wait_status(self) -> int | None:
+        """Of a process that has ended, for as long as its parent has not collected it."""
+        with unless_gone():
+            status = self._stat(52)
+            signal.pidfd_send_signal(self.fd, 0)
+            return status
+        return None
+
+    def _stat(self, field: int) -> int:
+        return int(files.read(f"/proc/{self.pid}/stat").rpartition(b")")[2].split()[field - 3])
+
+    def alive(self) -> bool:
+        poller = select.poll()
+        poller.register(self.fd, select.POLLIN)
+        return not poller.poll(0)
+
+    def signal(self, number: int) -> None:
+        with unless_gone():
+            signal.pidfd_send_signal(self.fd, number)
+
+    def release_memory(self) -> None:
+        """Frees a killed process's memory, even if it is itself unable to run. Blocks."""
+        process_mrelease(self.fd)
+
+
+def status(pid: int) -> Status:
+    content = files.read(f"/proc/{pid}/status")
+    parent, uid = (int(content.partition(key)[2].split()[0]) for key in (b"\nPPid:", b"\nUid:"))
+    return Status(parent, uid)
+
+
+def name(pid: int) -> str:
+    with unless_gone():
+        return files.read(f"/proc/{pid}/comm")[:-1].decode(errors="replace")
+    return "?"
+
+
+def private_bytes(pid: int) -> int:
+    """Resident anonymous memory. Takes no lock that the process could be holding."""
+    with unless_gone():
+        _, resident, shared, *_ = files.read(f"/proc/{pid}/statm").split()
+        return (int(resident) - int(shared)) * PAGE
+    return 0
+
+
+def set_oom_score_adj(pid: int, value: int) -> None:
+    with unless_gone():
+        files.write(f"/proc/{pid}/oom_score_adj", value)

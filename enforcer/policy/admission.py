@@ -1,0 +1,122 @@
+"""Decides who starts: by priority, then fair share, with ageing."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from enforcer.policy.forecast import Forecast
+from enforcer.policy.ledger import Pool
+from enforcer.policy.model import Rules, Task
+from enforcer.policy.queue import Line, Queue
+from enforcer.policy.sizing import Sizing
+
+
+class Front(NamedTuple):
+    """The waiters of one line that could start, were there room."""
+
+    rank: tuple[int, int, float]
+    since: float
+    heads: list[Task]
+
+
+class Admission:
+    """One pass over a pool's queue. The caller posts each task yielded before asking again."""
+
+    def __init__(
+        self, pool: Pool, queue: Queue, sizing: Sizing, rules: Rules, user_cap: int, now: float
+    ) -> None:
+        self.pool, self.queue, self.sizing, self.rules = pool, queue, sizing, rules
+        self.user_cap, self.now = user_cap, now
+        self._forecast: Forecast | None = None
+        self._passed_over: set[Task] = set()
+
+    def promotions(self) -> Iterator[Task]:
+        """Backs running tasks' reservations, oldest first."""
+        if not self.pool.unbacked:
+            return
+        waiting = (head for line in self.queue.lines.values() for head in line.heads())
+        entitled = [task.submitted_at for task in waiting if not task.request.backfill]
+        for task in list(self.pool.unbacked):
+            if task.backfill and entitled and min(entitled) < task.started_at:
+                return
+            extra = max(0, task.size - self.pool.entries[task].booked)
+            if self._over_cap(task, extra):
+                continue
+            if extra > max(0, self.pool.capacity - self.pool.booked):
+                return
+            task.reserved = task.size
+            yield task
+
+    def starts(self) -> Iterator[Task]:
+        while task := self._next():
+            yield task
+
+    def _next(self) -> Task | None:
+        blocker: Front | None = None
+        fronts = filter(None, map(self._front, self.queue.lines.values()))
+        for front in sorted(fronts, key=lambda front: front.rank):
+            for task in front.heads:
+                if task not in self._passed_over and self._try(task, front, blocker):
+                    return task
+                self._passed_over.add(task)
+                if blocker is None and task is front.heads[0]:
+                    blocker = front
+        return None
+
+    def _front(self, line: Line) -> Front | None:
+        pool, heads = self.pool, []
+        # One that could not fit even with every task gone holds nobody up.
+        reachable = pool.capacity - pool.immovable_bytes()
+        for task in line.heads():
+            request = task.request
+            if request.slots and pool.running_by_group[request.group] >= request.slots:
+                continue
+            if task not in self._passed_over:
+                task.size, task.expected = self.sizing.plan(request, pool, self.now)
+                if request.user and request.memory is None:
+                    task.size = task.expected = min(task.size, self.user_cap)
+            if task.size <= reachable and (request.backfill or not self._over_cap(task, task.size)):
+                heads.append(task)
+        if not heads:
+            return None
+        first = heads[0]
+        since = line.front_since(first, self.now)
+        priority = first.request.priority + int((self.now - since) / self.rules.ageing_s)
+        share = pool.booked_by_user[first.request.user] + first.size
+        return Front((-priority, share, first.submitted_at), since, heads)
+
+    def _try(self, task: Task, front: Front, blocker: Front | None) -> bool:
+        pool, need = self.pool, max(task.size, task.expected)
+        backed = pool.booked + need <= pool.capacity and not self._over_cap(task, task.size)
+        if backed and blocker:
+            backed = self._may_pass(task, need, front, blocker)
+        if task.request.backfill:
+            backed = backed and not pool.unbacked
+            self._forecast = self._forecast or Forecast(pool, self.sizing, self.now)
+            if not self._forecast.take(task.request, task.size) and pool.running_by_group:
+                return False
+        elif backed:
+            self._forecast = None
+        else:
+            return False
+        task.reserved = task.size if backed else 0
+        return True
+
+    def _may_pass(self, task: Task, need: int, front: Front, blocker: Front) -> bool:
+        """Those who jump the queue must fit beside its head, who then starts, at the latest,
+        when the tasks before it end. Another user waits for that only so long."""
+        pool, head = self.pool, blocker.heads[0]
+        if task.request.user != head.request.user:
+            users = len({*pool.booked_by_user, task.request.user, head.request.user})
+            fair = pool.booked_by_user[task.request.user] + need <= pool.capacity // users
+            if fair and self.now - front.since >= self.rules.ageing_s / 4:
+                return True
+        jumped = sum(
+            entry.booked
+            for other, entry in pool.entries.items()
+            if other.started_at >= blocker.since and other.submitted_at >= head.submitted_at
+        )
+        return jumped + need + max(head.size, head.expected) <= pool.capacity
+
+    def _over_cap(self, task: Task, more: int) -> bool:
+        user = task.request.user
+        return user != 0 and self.pool.booked_by_user[user] + more > self.user_cap

@@ -1,0 +1,296 @@
+"""The policy's one door. Tell it what happened, then call `decide` and do as it says."""
+
+import heapq
+from collections.abc import Mapping
+
+from enforcer.errors import Refused
+from enforcer.policy import negotiation, shortage, victims
+from enforcer.policy.admission import Admission
+from enforcer.policy.causes import OFFENCES, Cause
+from enforcer.policy.host import Host
+from enforcer.policy.ledger import Pool
+from enforcer.policy.model import (
+    ACTIVE,
+    Action,
+    Do,
+    HostReading,
+    Reading,
+    Request,
+    Rules,
+    State,
+    Task,
+    Verdict,
+)
+from enforcer.policy.queue import Queue
+from enforcer.policy.shortage import Sentence
+from enforcer.policy.sizing import IMPLAUSIBLE, Sample, Sizing
+from enforcer.units import MIB, UNLIMITED, Size, format_size
+
+#: Less than this is not worth keeping a cgroup for; the pool's demand still includes it.
+LEAST_RESIDUE = MIB
+RELAX_S = 10.0
+ADMIT_S = 1.0
+
+
+class Governor:
+    def __init__(self, rules: Rules, pools: Mapping[str, Size | None]) -> None:
+        self.host = Host()
+        self.sizing = Sizing(rules)
+        self.pools: dict[str, Pool] = {}
+        self.queues: dict[str, Queue] = {}
+        self.tasks: dict[str, Task] = {}
+        #: Whether the last decision wants a process outside every task killed.
+        self.hunt = False
+        self._actions: list[Action] = []
+        #: Read since the last decision, and whether their cache is refaulting.
+        self._fresh: dict[Task, bool] = {}
+        self._loose: dict[Task, None] = {}
+        self._unsettled: dict[Task, None] = {}
+        self._deadlines: list[tuple[float, str]] = []
+        self._admit_at = self._relax_at = 0.0
+        self.configure(rules, pools)
+
+    def configure(self, rules: Rules, pools: Mapping[str, Size | None]) -> None:
+        self.rules = self.sizing.rules = rules
+        for name, capacity in pools.items():
+            self.pools.setdefault(name, Pool(name, capacity)).configured = capacity
+            self.queues.setdefault(name, Queue())
+        self.observe_host(self.host.reading)
+        self._admit_at = 0.0
+
+    # What happened.
+
+    def observe_host(self, reading: HostReading) -> None:
+        """Set each pool's `demand` and `cache` first."""
+        self.host.update(reading, self.rules)
+        self.host.share_out(self.pools.values())
+
+    def observe(self, task: Task, reading: Reading, now: float) -> None:
+        task.byte_seconds += task.demand * (now - task.read_at)
+        task.demand, task.cache, task.residue, refaulting = reading
+        task.read_at = now
+        task.peak = max(task.peak, task.demand)
+        if task.demand >= task.level + MIB:
+            task.level, task.grew_at = task.demand, now
+        elif task.demand <= task.level - MIB:
+            task.level = task.demand
+            if task.state is State.DYING:
+                task.changed_at = now
+        if task.state is State.RESIDUE and task.demand < LEAST_RESIDUE:
+            self._end(task, now)
+        elif task.state in ACTIVE or task.state is State.STOPPING:
+            self._fresh[task] = refaulting or self._fresh.get(task, False)
+        self.pool_of(task).post(task)
+
+    def submit(self, task_id: str, request: Request, now: float) -> Task:
+        """Queues a task, unless it could never start."""
+        pool, size = self.pools[request.pool], request.memory or 0
+        for most, whose in (
+            (request.max, "the task's max"),
+            (pool.ceiling, f"pool {pool.name} can ever hold"),
+            (self._user_cap(pool) if request.user else UNLIMITED, "one user may reserve"),
+        ):
+            if size > most or not most:
+                raise Refused(
+                    f"a reservation of {format_size(size)} can never fit: "
+                    f"it is more than {whose} ({format_size(most)})",
+                    f"ask for {format_size(most * 0.99)} or less",
+                )
+        task = self.tasks[task_id] = Task(task_id, request, now)
+        task.size = size or self.sizing.plan(request, pool, now)[0]
+        self.queues[pool.name].add(task)
+        heapq.heappush(self._deadlines, (now + request.wait_s, task_id))
+        self._admit_at = 0.0
+        return task
+
+    def take_on(self, task: Task, now: float) -> None:
+        """Books a task that is running already."""
+        self.tasks[task.id] = task
+        started_at = task.started_at
+        self._start(task, now)
+        task.started_at = started_at
+
+    def stop(self, task: Task, cause: Cause, now: float) -> None:
+        """Ends a task for a reason that the policy could not see for itself."""
+        if task.state is State.WAITING:
+            self.queues[task.request.pool].remove(task)
+            task.verdict = Verdict(cause, limit=self.pool_of(task).capacity)
+            self._end(task, now)
+            self._actions.append(Action(Do.TURN_AWAY, task))
+        elif task.state in ACTIVE:
+            self._condemn(task, Sentence(cause, self.pool_of(task).capacity), now)
+        elif cause in OFFENCES:
+            self.finish(task, now)
+
+    def finish(self, task: Task, now: float) -> None:
+        """The task's command has ended: whatever it left running goes too."""
+        if task.state in ACTIVE or task.state is State.STOPPING:
+            self._kill(task, now)
+
+    def gone(self, task: Task, residue: int, now: float, failed: bool = False) -> Sample | None:
+        """No process is left. Returns what its class learned, if anything."""
+        sample = None
+        if task.state in (State.RESIDUE, State.ENDED):
+            return None
+        if task.verdict is None and task.peak and not failed:
+            duration_s = max(now - task.started_at, 1e-3)
+            mean = int((task.byte_seconds + task.demand * (now - task.read_at)) / duration_s)
+            sample = Sample(task.peak, min(mean, task.peak), duration_s, task.request.memory)
+            self.sizing.learn(task.request, sample)
+        self.sizing.habits(task.request).running.pop(task, None)
+        task.demand = task.residue = residue
+        if residue < LEAST_RESIDUE:
+            self._end(task, now)
+        else:
+            task.move(State.RESIDUE, now)
+            self.pool_of(task).post(task)
+        self._admit_at = 0.0
+        return sample
+
+    # What to do.
+
+    def suspects(self, now: float) -> list[Task]:
+        """Those whom `decide` would condemn, so that the caller can look at them again first."""
+        return list(self._plan(now).sentences)
+
+    def decide(self, now: float) -> list[Action]:
+        sentences, self.hunt = self._plan(now)
+        for task, sentence in sentences.items():
+            self._condemn(task, sentence, now)
+        for pool in self.pools.values():
+            if pool.leaving or pool.frozen:
+                self._see_off(pool, now)
+        if now >= self._admit_at:
+            self._admit(now)
+        while self._deadlines and self._deadlines[0][0] <= now:
+            late = self.tasks.get(heapq.heappop(self._deadlines)[1])
+            if late and late.state is State.WAITING:
+                self.stop(late, Cause.TIMEOUT, now)
+        self._negotiate(now)
+        actions, self._actions = self._actions, []
+        return actions
+
+    def pool_of(self, task: Task) -> Pool:
+        return self.pools[task.request.pool]
+
+    def _plan(self, now: float) -> shortage.Plan:
+        fresh = [task for task in self._fresh if task.state in ACTIVE]
+        return shortage.plan(self.pools.values(), self.host, self.rules, fresh, now)
+
+    def _condemn(self, task: Task, sentence: Sentence, now: float) -> None:
+        cause, pool = sentence.cause, self.pool_of(task)
+        next_memory: int | None = task.size
+        if cause in OFFENCES:
+            next_memory = self.sizing.next_memory(task, pool)
+            self.sizing.raise_class(task.request, next_memory or task.peak)
+        task.verdict = Verdict(cause, task.demand, sentence.limit, sentence.shortage, next_memory)
+        self.host.freed += task.demand - task.residue
+        if task.request.grace_s and cause not in (Cause.LAST_LINE, Cause.KERNEL):
+            if task.state is State.FROZEN:
+                self._actions.append(Action(Do.THAW, task))
+            self._move(task, State.STOPPING, Do.STOP, now)
+        else:
+            self._kill(task, now)
+
+    def _kill(self, task: Task, now: float) -> None:
+        task.kill_attempts, task.attempted_at = 1, now
+        self._move(task, State.DYING, Do.KILL, now)
+
+    def _see_off(self, pool: Pool, now: float) -> None:
+        """Follows up on releases in flight, and holds growing borrowers still meanwhile."""
+        rules, host = self.rules, self.host
+        short = max(shortage.excess(pool, host), -host.spare)
+        for task in list(pool.leaving):
+            if task.state is State.STOPPING:
+                expired = now - task.changed_at >= task.request.grace_s
+                # Grace is paid from the headroom, and ends before the pool's brake would bite.
+                too_dear = max(short, task.demand - task.request.max) > host.headroom * 3 // 8
+                if expired or too_dear:
+                    self._kill(task, now)
+            elif now - max(task.attempted_at, task.changed_at) >= (
+                rules.kill_window_s / rules.kill_attempts
+            ):
+                if task.kill_attempts >= rules.kill_attempts:
+                    self._move(task, State.STUCK, Do.GIVE_UP, now)
+                    continue
+                task.kill_attempts, task.attempted_at = task.kill_attempts + 1, now
+                self._actions.append(Action(Do.KILL, task))
+        hold = short > 0 and pool.returning(now) > 0
+        for task in list(pool.frozen):
+            spent = task.frozen_s + now - task.changed_at >= rules.max_freeze_s
+            if spent or not hold or task.over <= 0:
+                self._move(task, State.RUNNING, Do.THAW, now)
+        for task in list(pool.borrowers) if hold else ():
+            may_freeze = task.state is State.RUNNING and task.frozen_s < rules.max_freeze_s
+            if may_freeze and victims.growing(task, now):
+                self._move(task, State.FROZEN, Do.FREEZE, now)
+
+    def _admit(self, now: float) -> None:
+        self._admit_at = now + ADMIT_S
+        for task in list(self._unsettled):
+            if task.state not in ACTIVE or self.sizing.settle(task, now):
+                del self._unsettled[task]
+                self.pool_of(task).post(task)
+        for pool in self.pools.values():
+            queue = self.queues[pool.name]
+            if not (queue.tasks or pool.unbacked):
+                continue
+            admission = Admission(pool, queue, self.sizing, self.rules, self._user_cap(pool), now)
+            for task in admission.promotions():
+                pool.post(task)
+                negotiation.negotiate(task, pool, refaulting=False)
+                self._fresh.setdefault(task, False)
+                self._actions.append(Action(Do.BACK, task))
+            for task in admission.starts():
+                queue.remove(task)
+                self._start(task, now)
+                self._actions.append(Action(Do.ADMIT, task))
+        if len(self._deadlines) > 2 * len(self.tasks) + 64:
+            self._deadlines = sorted(item for item in self._deadlines if item[1] in self.tasks)
+
+    def _negotiate(self, now: float) -> None:
+        for task, refaulting in self._fresh.items():
+            if task.state not in ACTIVE and task.state is not State.STOPPING:
+                continue
+            self._loose[task] = None
+            turned = task.marked != (task.over > 0)
+            if turned or negotiation.due(task):
+                negotiation.negotiate(task, self.pool_of(task), refaulting)
+                self._actions.append(Action(Do.ADJUST, task))
+            if turned:
+                task.marked = not task.marked
+                self._actions.append(Action(Do.MARK, task))
+        self._fresh.clear()
+        if now >= self._relax_at:
+            self._relax_at = now + RELAX_S
+            self._loose = {
+                task: None
+                for task in self._loose
+                if task.state in ACTIVE and negotiation.relax(task)
+            }
+            self._actions += (Action(Do.ADJUST, task) for task in self._loose)
+
+    def _start(self, task: Task, now: float) -> None:
+        task.move(State.RUNNING, now)
+        task.started_at = task.read_at = now
+        pool = self.pool_of(task)
+        pool.post(task)
+        negotiation.negotiate(task, pool, refaulting=False)
+        self.sizing.habits(task.request).running[task] = None
+        if task.size < IMPLAUSIBLE:
+            self._unsettled[task] = None
+
+    def _move(self, task: Task, state: State, do: Do, now: float) -> None:
+        task.move(state, now)
+        self.pool_of(task).post(task)
+        self._actions.append(Action(do, task))
+
+    def _end(self, task: Task, now: float) -> None:
+        task.move(State.ENDED, now)
+        self.pool_of(task).post(task)
+        del self.tasks[task.id]
+        self._admit_at = 0.0
+
+    def _user_cap(self, pool: Pool) -> int:
+        cap = self.rules.user_cap
+        return UNLIMITED if cap is None else cap.of(pool.ceiling)

@@ -1,0 +1,126 @@
+"""Learns what each class needs."""
+
+from collections import deque
+from statistics import median_low
+from typing import NamedTuple
+
+from enforcer.policy.ledger import Pool
+from enforcer.policy.model import Request, Rules, Task
+from enforcer.units import MIB
+
+#: No program fits in less, so a smaller declaration says nothing.
+IMPLAUSIBLE = 4 * MIB
+#: After this long, a task's use says something about its class.
+PROBATION_S = 3.0
+SAMPLES = 32
+CLASSES_PER_USER = 512
+MARGIN = 1.15
+#: A rare peak this many times the median is taken for a leak.
+OUTLIER = 3
+
+
+class Sample(NamedTuple):
+    """An attempt that ran to its end."""
+
+    peak: int
+    mean: int
+    duration_s: float
+    declared: int | None
+
+
+class Habits:
+    """What is known of one class."""
+
+    def __init__(self) -> None:
+        self.samples: deque[Sample] = deque(maxlen=SAMPLES)
+        #: The samples that are not taken for leaks.
+        self.normal: list[Sample] = []
+        self.high_peak = 0
+        self.median_by_declared: dict[int | None, int] = {}
+        #: What a kill suggested; it fades as tasks finish with less.
+        self.raised = 0
+        self.running: dict[Task, None] = {}
+        self._survey = (-1e9, 0)
+
+    def add(self, sample: Sample) -> None:
+        self.samples.append(sample)
+        self.raised = max(min(self.raised, sample.peak), self.raised * 3 // 4)
+        bound = OUTLIER * median_low(each.peak for each in self.samples)
+        self.normal = [each for each in self.samples if each.peak <= bound]
+        if 4 * len(self.normal) < 3 * len(self.samples) and len(self.samples) >= 8:
+            self.normal = list(self.samples)
+        peaks = sorted(each.peak for each in self.normal)
+        self.high_peak = peaks[len(peaks) * 9 // 10]
+        alike = [each.peak for each in self.samples if each.declared == sample.declared]
+        if len(alike) >= 3:
+            if len(self.median_by_declared) >= SAMPLES:
+                self.median_by_declared.clear()
+            self.median_by_declared[sample.declared] = median_low(alike)
+
+    def running_peak(self, now: float) -> int:
+        """The median peak of the tasks past their probation; 0 if there are none."""
+        if now - self._survey[0] >= 1:
+            peaks = [task.peak for task in self.running if now - task.started_at >= PROBATION_S]
+            self._survey = (now, median_low(peaks or [0]))
+        return self._survey[1]
+
+
+class Sizing:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self._users: dict[int, dict[str, Habits]] = {}
+
+    def habits(self, request: Request) -> Habits:
+        """Users share nothing here, so none can poison or crowd out another's classes."""
+        classes = self._users.setdefault(request.user, {})
+        habits = classes.get(request.kind)
+        if habits is None:
+            if len(classes) >= CLASSES_PER_USER:
+                classes.pop(next((k for k, old in classes.items() if not old.running), ""), None)
+            habits = classes[request.kind] = Habits()
+        return habits
+
+    def plan(self, request: Request, pool: Pool, now: float) -> tuple[int, int]:
+        """The reservation for a task, and what it is expected to need."""
+        rules, habits, declared = self.rules, self.habits(request), request.memory
+        most = max(1, min(request.max, pool.capacity - pool.immovable_bytes()))
+        if declared is not None and declared >= IMPLAUSIBLE:
+            return declared, min(habits.median_by_declared.get(declared, 0), most)
+        cold_start = min(rules.cold_start, pool.ceiling // 4)
+        seen = int(MARGIN * (habits.high_peak or habits.running_peak(now)))
+        if declared is not None and not seen:
+            return max(declared, 1), min(cold_start, most)
+        if declared is None and not habits.samples:
+            seen = max(seen, cold_start)
+        size = min(max(seen, min(habits.raised, self._raise_cap(habits, pool)), rules.minimum), most)
+        return size, size
+
+    def settle(self, task: Task, now: float) -> bool:
+        """Once seen at work, a task that declared next to nothing is due what it uses."""
+        if task.size >= IMPLAUSIBLE or now - task.started_at < PROBATION_S:
+            return False
+        use = min(max(int(task.peak * MARGIN), IMPLAUSIBLE), task.request.max)
+        task.size = min(use, max(task.expected, task.size))
+        task.expected = use
+        return True
+
+    def next_memory(self, task: Task, pool: Pool) -> int | None:
+        """For an offender's retry. None if it has already had all that it can get."""
+        most = min(task.request.max, pool.capacity if pool.host_bound else pool.ceiling)
+        used = max(task.peak, task.size)
+        wanted = max(int(used * self.rules.retry_factor), used + self.rules.retry_step)
+        wanted = min(-(-wanted // MIB) * MIB, most // MIB * MIB)
+        return wanted if wanted > used else None
+
+    def learn(self, request: Request, sample: Sample) -> None:
+        self.habits(request).add(sample)
+
+    def raise_class(self, request: Request, size: int) -> None:
+        habits = self.habits(request)
+        habits.raised = max(habits.raised, size)
+
+    def _raise_cap(self, habits: Habits, pool: Pool) -> int:
+        """A killed task may have been a leak, so it can raise its class only so far."""
+        if habits.samples:
+            return max(2 * habits.high_peak, habits.high_peak + self.rules.retry_step)
+        return pool.ceiling // 2
