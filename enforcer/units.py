@@ -42,6 +42,11 @@ def parse_size(value: object) -> Size:
     )
 
 
+def parse_reservation(value: object) -> Size | None:
+    """A size, or None for `auto`."""
+    return None if str(value).strip().lower() == "auto" else parse_size(value)
+
+
 def parse_duration(value: object) -> float:
     """Reads `90`, `90s`, `5 min`, `1.5h` or `7d` as seconds."""
     units = r"(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?|)"
@@ -59,7 +64,7 @@ def format_size(size: float) -> str:
     """At most five characters, which `parse_size` reads back."""
     for unit in "BKMGTP":
         if abs(size) < 1024:
-            return f"{size:.{abs(size) < 99.95}f}".removesuffix(".0") + (unit if size else "")
+            return f"{size:.{int(abs(size) < 99.95)}f}".removesuffix(".0") + (unit if size else "")
         size /= 1024
     return "max"
 

@@ -11,9 +11,10 @@ from enforcer.config.values import suggest
 from enforcer.errors import Refused
 from enforcer.policy.model import Request
 from enforcer.protocol import Submission
-from enforcer.units import UNLIMITED, parse_size, quoted
+from enforcer.units import UNLIMITED, parse_reservation, parse_size, quoted
 
 _WRAPPERS = {"env", "nice", "ionice", "nohup", "time", "exec", "stdbuf", "setsid"}
+_PREAMBLE = {"cd", "set", "export", "source", ".", "module", "mkdir", "trap", "ulimit"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _SCRIPTED = re.compile(r"(python|perl|ruby|node|Rscript|java|julia|(ba|da|z|k)?sh)[0-9.]*")
 
@@ -32,8 +33,8 @@ def tool_of(command: list[str]) -> list[str]:
         return ["task"]
     tool, rest = os.path.basename(words[0]) or "task", words[1:]
     if tool in _SHELLS and len(rest) > 1 and re.fullmatch(r"-[a-z]*c", rest[0]):
-        script = re.sub(r"""^\s*(cd|set|export) [^;&]*(;|&&)|["']""", "", rest[1])
-        return tool_of(script.split())
+        steps = (step.split() for step in re.split(r"[;&|()\n]", re.sub("[\"']", "", rest[1])))
+        return tool_of(next((step for step in steps if step and step[0] not in _PREAMBLE), []))
     if _SCRIPTED.fullmatch(tool):
         script = next((word for word in rest if not word.startswith("-")), "")
         return [tool, os.path.basename(script)] if re.fullmatch(r"[\w./-]+", script) else [tool]
@@ -83,9 +84,7 @@ def request_for(
     if pool not in ceilings:
         raise Refused(f"there is no pool {quoted(pool)}", suggest(pool, ceilings))
     whole = ceilings[pool]
-    memory = rule.memory
-    if asked.memory is not None and asked.memory.strip().lower() != "auto":
-        memory = parse_size(asked.memory)
+    memory = parse_reservation(asked.memory or "auto") or rule.memory
     maxima = (rule.max, None if asked.max is None else parse_size(asked.max))
     most = min((size.of(whole) for size in maxima if size is not None), default=UNLIMITED)
     reservation = None if memory is None else memory.of(whole)

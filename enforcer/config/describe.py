@@ -28,7 +28,10 @@ def describe(config: Config) -> list[str]:
     lines = [
         f"limit files: {', '.join(config.files) or 'none, so the defaults hold'}",
         f"floor: {'5%, from 128M to 4G' if rules.floor is None else rules.floor}",
-        *(f"pool {name}: {size or 'all the host can spare'}" for name, size in config.pools.items()),
+        *(
+            f"pool {name}: {size or 'all the host can spare'}"
+            for name, size in config.pools.items()
+        ),
         f"kills: at most {rules.kill_attempts} attempts in {format_duration(rules.kill_window_s)};"
         f" a task is frozen for at most {format_duration(rules.max_freeze_s)} in all",
         f"growth outside tasks: recall loans, then {outside}",

@@ -1,7 +1,10 @@
 """System calls that the standard library lacks."""
 
 import os
+import resource
+from contextlib import suppress
 
+from enforcer.kernel import files
 from enforcer.kernel._native import ffi
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -23,10 +26,26 @@ def trim_heap() -> None:
     _libc.malloc_trim(0)
 
 
-def mlockall() -> None:
-    """Keeps in memory each page that has been or will be touched, and no others."""
-    if _libc.mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT):
-        raise last_error()
+def hurry(priority: int) -> None:
+    """Lets the calling thread run ahead of every task, as far as the host allows."""
+    with suppress(PermissionError):
+        os.nice(-20)
+        os.sched_setscheduler(0, os.SCHED_RR | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
+
+
+def stay_ready(priority: int) -> bool:
+    """Keeps this process running, and in memory, on a host that has none to spare.
+
+    Only pages that have been or will be touched are locked. Returns whether that worked.
+    """
+    hurry(priority)
+    with suppress(PermissionError):
+        files.write("/proc/self/oom_score_adj", -1000)
+    trim_heap()
+    # Under a limit, locking future pages would make allocations fail later.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+    return not _libc.mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT)
 
 
 def process_mrelease(pidfd: int) -> None:

@@ -71,7 +71,7 @@ class Admission:
             if request.slots and pool.running_by_group[request.group] >= request.slots:
                 continue
             if task not in self._passed_over:
-                task.size, task.expected = self.sizing.plan(request, pool, self.now)
+                task.size, task.expected = self.sizing.plan(task, pool, self.now)
                 if request.user and request.memory is None:
                     task.size = task.expected = min(task.size, self.user_cap)
             if task.size <= reachable and (request.backfill or not self._over_cap(task, task.size)):

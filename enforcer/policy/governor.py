@@ -97,7 +97,7 @@ class Governor:
                     f"ask for {format_size(most * 0.99)} or less",
                 )
         task = self.tasks[task_id] = Task(task_id, request, now)
-        task.size = size or self.sizing.plan(request, pool, now)[0]
+        task.size = size or self.sizing.plan(task, pool, now)[0]
         self.queues[pool.name].add(task)
         heapq.heappush(self._deadlines, (now + request.wait_s, task_id))
         self._admit_at = 0.0
@@ -109,6 +109,8 @@ class Governor:
         started_at = task.started_at
         self._start(task, now)
         task.started_at = started_at
+        if task.verdict:
+            self._execute(task, task.verdict.cause, now)
 
     def stop(self, task: Task, cause: Cause, now: float) -> None:
         """Ends a task for a reason that the policy could not see for itself."""
@@ -136,7 +138,7 @@ class Governor:
             duration_s = max(now - task.started_at, 1e-3)
             mean = int((task.byte_seconds + task.demand * (now - task.read_at)) / duration_s)
             sample = Sample(task.peak, min(mean, task.peak), duration_s, task.request.memory)
-            self.sizing.learn(task.request, sample)
+            self.sizing.learn(task.request, sample, now)
         self.sizing.habits(task.request).running.pop(task, None)
         task.demand = task.residue = residue
         if residue < LEAST_RESIDUE:
@@ -185,6 +187,9 @@ class Governor:
             self.sizing.raise_class(task.request, next_memory or task.peak)
         task.verdict = Verdict(cause, task.demand, sentence.limit, sentence.shortage, next_memory)
         self.host.freed += task.demand - task.residue
+        self._execute(task, cause, now)
+
+    def _execute(self, task: Task, cause: Cause, now: float) -> None:
         if task.request.grace_s and cause not in (Cause.LAST_LINE, Cause.KERNEL):
             if task.state is State.FROZEN:
                 self._actions.append(Action(Do.THAW, task))
@@ -277,7 +282,7 @@ class Governor:
         pool.post(task)
         negotiation.negotiate(task, pool, refaulting=False)
         self.sizing.habits(task.request).running[task] = None
-        if task.size < IMPLAUSIBLE:
+        if task.size < max(IMPLAUSIBLE, task.expected):
             self._unsettled[task] = None
 
     def _move(self, task: Task, state: State, do: Do, now: float) -> None:

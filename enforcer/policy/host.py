@@ -24,6 +24,8 @@ class Host:
         self.headroom = 0
         #: Bytes that kills have freed during this shortage.
         self.freed = 0
+        #: False once a hunt has found nobody whom it may kill, until the shortage is over.
+        self.prey_at_large = True
 
     def update(self, reading: HostReading, rules: Rules) -> None:
         self.reading = reading
@@ -31,7 +33,7 @@ class Host:
         self.floor = default if rules.floor is None else rules.floor.of(reading.total)
         self.headroom = min(max(self.floor // 2, 32 * MIB), 2 * GIB)
         if not self.near_floor(reading.available):
-            self.freed = 0
+            self.freed, self.prey_at_large = 0, True
 
     def near_floor(self, available: int) -> bool:
         """Whether parked memory, which is slow to count, could matter."""
@@ -96,5 +98,5 @@ class Host:
             standing = now.wall - self.headroom
             base = max(base, min(standing, pool.demand))
             if abs(base - standing) < self.headroom // 8:
-                return now
+                base = standing
         return Limits(base + self.headroom // 2, base + self.headroom)

@@ -72,7 +72,7 @@ def plan(
     coming = sum(pool.returning(now) for pool in pools)
     coming += sum(victims.relief(task, now) for task in sentences)
     # A hunt gets the first three quarters of the floor to find its prey.
-    margin = 3 * host.eviction_margin if rules.kill_outside else host.eviction_margin
+    margin = host.eviction_margin * (3 if rules.kill_outside and host.prey_at_large else 1)
     if host.deficit - coming > margin:
         recall(pools, host.deficit, Cause.BYSTANDER, host.floor)
     return Plan(sentences, rules.kill_outside and host.deficit > coming)

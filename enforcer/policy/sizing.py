@@ -39,6 +39,9 @@ class Habits:
         self.median_by_declared: dict[int | None, int] = {}
         #: What a kill suggested; it fades as tasks finish with less.
         self.raised = 0
+        #: A task that is later than this does not behave as its class has.
+        self.overdue_s = PROBATION_S
+        self.learned_at = 0.0
         self.running: dict[Task, None] = {}
         self._survey = (-1e9, 0)
 
@@ -51,6 +54,7 @@ class Habits:
             self.normal = list(self.samples)
         peaks = sorted(each.peak for each in self.normal)
         self.high_peak = peaks[len(peaks) * 9 // 10]
+        self.overdue_s = max(PROBATION_S, 2 * max(each.duration_s for each in self.normal))
         alike = [each.peak for each in self.samples if each.declared == sample.declared]
         if len(alike) >= 3:
             if len(self.median_by_declared) >= SAMPLES:
@@ -80,11 +84,15 @@ class Sizing:
             habits = classes[request.kind] = Habits()
         return habits
 
-    def plan(self, request: Request, pool: Pool, now: float) -> tuple[int, int]:
-        """The reservation for a task, and what it is expected to need."""
+    def plan(self, task: Task, pool: Pool, now: float) -> tuple[int, int]:
+        """The reservation for a waiting task, and what it is expected to need."""
+        request = task.request
         rules, habits, declared = self.rules, self.habits(request), request.memory
         most = max(1, min(request.max, pool.capacity - pool.immovable_bytes()))
         if declared is not None and declared >= IMPLAUSIBLE:
+            # What a class really uses may delay a declaration that fits, but never bar it.
+            if now - max(task.submitted_at, habits.learned_at) > habits.overdue_s:
+                return declared, 0
             return declared, min(habits.median_by_declared.get(declared, 0), most)
         cold_start = min(rules.cold_start, pool.ceiling // 4)
         seen = int(MARGIN * (habits.high_peak or habits.running_peak(now)))
@@ -92,12 +100,20 @@ class Sizing:
             return max(declared, 1), min(cold_start, most)
         if declared is None and not habits.samples:
             seen = max(seen, cold_start)
-        size = min(max(seen, min(habits.raised, self._raise_cap(habits, pool)), rules.minimum), most)
+        size = min(
+            max(seen, min(habits.raised, self._raise_cap(habits, pool)), rules.minimum), most
+        )
         return size, size
 
     def settle(self, task: Task, now: float) -> bool:
-        """Once seen at work, a task that declared next to nothing is due what it uses."""
-        if task.size >= IMPLAUSIBLE or now - task.started_at < PROBATION_S:
+        """Once seen at work, a task is booked by its own use. Returns whether it now has been."""
+        age_s = now - task.started_at
+        if task.size >= IMPLAUSIBLE:
+            if age_s > self.habits(task.request).overdue_s:
+                task.expected = min(task.expected, task.peak)
+                return True
+            return False
+        if age_s < PROBATION_S:
             return False
         use = min(max(int(task.peak * MARGIN), IMPLAUSIBLE), task.request.max)
         task.size = min(use, max(task.expected, task.size))
@@ -112,8 +128,10 @@ class Sizing:
         wanted = min(-(-wanted // MIB) * MIB, most // MIB * MIB)
         return wanted if wanted > used else None
 
-    def learn(self, request: Request, sample: Sample) -> None:
-        self.habits(request).add(sample)
+    def learn(self, request: Request, sample: Sample, now: float) -> None:
+        habits = self.habits(request)
+        habits.add(sample)
+        habits.learned_at = now
 
     def raise_class(self, request: Request, size: int) -> None:
         habits = self.habits(request)

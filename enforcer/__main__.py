@@ -1,0 +1,3 @@
+from enforcer.cli import main
+
+main(prog_name="enforcer")

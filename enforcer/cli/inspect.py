@@ -1,0 +1,103 @@
+"""enforcer inspect"""
+
+import json
+import shlex
+import textwrap
+import time
+
+import click
+
+from enforcer import explanation, protocol
+from enforcer.cli.options import json_option
+from enforcer.cli.table import clip, table
+from enforcer.client.connection import Connection
+from enforcer.protocol import Message
+from enforcer.units import format_duration, format_size, printable
+
+
+def _sizes(view: Message, keys: str) -> list[str]:
+    return [format_size(view[f"{key}_bytes"]) for key in keys.split()]
+
+
+def _loan(task: Message) -> str:
+    if task["borrowed_bytes"]:
+        return "+" + format_size(task["borrowed_bytes"])
+    return "-" + format_size(task["lent_bytes"]) if task["lent_bytes"] else "0"
+
+
+def _state(task: Message) -> str:
+    state: str = task["state"]
+    if state == "running" and task["reserved_bytes"] < task["requested_bytes"]:
+        return "backfill" if task["backfill"] else "unbacked"
+    return state
+
+
+def _who(task: Message) -> list[str]:
+    return [task["id"], clip(task["name"], 12), clip(task["user"], 8)]
+
+
+def overview(status: Message) -> list[str]:
+    total, available, floor = _sizes(status["host"], "total available floor")
+    lines = [f"host: {available} of {total} available, floor {floor}, tier {status['tier']}", ""]
+    pools = [
+        [clip(pool["name"], 16), *_sizes(pool, "capacity reserved granted used cache borrowed")]
+        for pool in status["pools"]
+    ]
+    lines += table("POOL CAPACITY RESERVED GRANTED DEMAND CACHE BORROWED", pools, 1)
+    tasks = [
+        [*_who(task), _state(task), *_sizes(task, "reserved granted used cache peak"), _loan(task)]
+        for task in status["tasks"]
+    ]
+    header = "TASK NAME USER STATE RESV GRANT USED CACHE PEAK LOAN"
+    lines += ["", *(table(header, tasks, 4) if tasks else ["no tasks"])]
+    now = time.time()
+    if waiting := [
+        [*_who(task), *_sizes(task, "requested"), format_duration(now - task["submitted_at"])]
+        for task in status["waiting"]
+    ]:
+        lines += ["", *table("WAITING NAME USER WANTS FOR", waiting, 3)]
+    if residue := [[*_who(task), *_sizes(task, "used")] for task in status["residue"]]:
+        lines += ["", *table("RESIDUE NAME USER TMPFS", residue, 3)]
+    if kills := [
+        [
+            *_who(kill),
+            kill["outcome"],
+            *_sizes(kill, "reserved"),
+            *_sizes(kill["verdict"], "demand"),
+            format_duration(now - kill["submitted_at"] - kill["waited_s"] - kill["duration_s"]),
+        ]
+        for kill in status["kills"][-5:]
+    ]:
+        lines += ["", *table("KILLED NAME USER CAUSE RESV USED AGO", kills, 4)]
+    return lines
+
+
+def detail(task: Message) -> list[str]:
+    facts = {key: task.get(key) for key in ("id", "name", "user", "class", "pool", "priority")}
+    facts |= {"state": _state(task), "command": shlex.join(task.get("command", []))}
+    for key in ("requested", "reserved", "granted", "used", "cache", "peak", "borrowed", "lent"):
+        if f"{key}_bytes" in task:
+            facts[key] = format_size(task[f"{key}_bytes"])
+    facts |= {"outcome": task.get("outcome"), "cgroup": task.get("cgroup")}
+    facts["events"] = ", ".join(f"{key} {count}" for key, count in task.get("events", {}).items())
+    lines = [
+        textwrap.fill(printable(f"{key:<10}{value}"), 80, subsequent_indent=" " * 10)
+        for key, value in facts.items()
+        if value not in (None, "")
+    ]
+    return [*lines, "", explanation.explain(task)] if task.get("verdict") else lines
+
+
+@click.command()
+@click.argument("task", required=False)
+@json_option
+def command(task: str | None, as_json: bool) -> None:
+    """Show the host, its pools and its tasks; or one task, by id or name.
+
+    LOAN is what a task borrows (+) or has to lend (-).
+    """
+    reply = Connection(protocol.socket_path(), 5).request_json("inspect", task=task)
+    if as_json:
+        click.echo(reply)
+    else:
+        click.echo("\n".join((detail if task else overview)(json.loads(reply))))

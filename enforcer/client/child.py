@@ -1,0 +1,95 @@
+"""A command that is forked at once but held before its first instruction, until it is let go."""
+
+import errno
+import fcntl
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any, NamedTuple, NoReturn
+
+from enforcer.units import printable
+
+#: An open file, a descriptor, a path to open, or None for the caller's own stream.
+Stream = IO[Any] | int | str | os.PathLike[str] | None
+
+
+class Launch(NamedTuple):
+    command: Sequence[str]
+    streams: tuple[Stream, Stream, Stream] = (None, None, None)
+    env: Mapping[str, str] | None = None
+    cwd: str | os.PathLike[str] | None = None
+    #: The signals to unblock in the command.
+    unblock: frozenset[int] = frozenset()
+
+
+def _connect_streams(streams: Sequence[Stream]) -> None:
+    sources = {}
+    for target, stream in enumerate(streams):
+        if isinstance(stream, str | os.PathLike):
+            mode = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND if target else os.O_RDONLY
+            stream = os.open(stream, mode, 0o666)
+        if stream is not None:
+            source = stream if isinstance(stream, int) else stream.fileno()
+            sources[target] = fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, 3)
+    for target, source in sources.items():
+        os.dup2(source, target)
+
+
+def become(launch: Launch) -> NoReturn:
+    """Replaces this process with the command, failing as a shell would."""
+    name, *arguments = launch.command
+    env = os.environ if launch.env is None else launch.env
+    try:
+        # Python ignores these two for itself.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        _connect_streams(launch.streams)
+        if launch.cwd is not None:
+            os.chdir(launch.cwd)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.unblock)
+        try:
+            os.execvpe(name, [name, *arguments], env)
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:
+                os.execve("/bin/sh", ["sh", "-c", '"$0" "$@"', name, *arguments], env)
+            raise OSError(error.errno, error.strerror, name) from None
+    except (OSError, ValueError) as error:
+        missing = isinstance(error, FileNotFoundError | ValueError)
+        what, why = getattr(error, "filename", None) or name, getattr(error, "strerror", error)
+        why = "command not found" if missing and what == name else why
+        os.write(2, printable(f"enforcer: {what}: {why}").encode() + b"\n")
+        os._exit(127 if missing else 126)
+
+
+class Child:
+    def __init__(self, launch: Launch) -> None:
+        held, self._gate = os.pipe()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(self._gate)
+                if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+                    signal.signal(signal.SIGINT, signal.SIG_DFL)
+                if os.read(held, 1):
+                    become(launch)
+            finally:
+                os._exit(125)
+        os.close(held)
+        self.fd = os.pidfd_open(self.pid)
+        self.released = False
+
+    def release(self) -> None:
+        self.released = True
+        with suppress(BrokenPipeError):
+            os.write(self._gate, b"!")
+        os.close(self._gate)
+
+    def collect(self, block: bool = True) -> int | None:
+        """As `subprocess` reports it: negative for a signal. One never let go is killed."""
+        if not self.released:
+            os.kill(self.pid, signal.SIGKILL)
+            os.close(self._gate)
+        pid, status = os.waitpid(self.pid, 0 if block else os.WNOHANG)
+        os.close(self.fd)
+        return os.waitstatus_to_exitcode(status) if pid else None

@@ -1,0 +1,1 @@
+"""Observe, decide, act; and the socket, records and guard around that loop."""

@@ -1,0 +1,111 @@
+"""Makes the kernel do what the policy has decided about a task."""
+
+from enforcer.daemon import records, tree
+from enforcer.daemon.handle import Cage, Handle
+from enforcer.daemon.loop import Workers
+from enforcer.kernel import process
+from enforcer.kernel.cgroup import Cgroup, unless_gone
+from enforcer.kernel.process import Process
+from enforcer.policy.model import Task
+from enforcer.policy.negotiation import lead
+from enforcer.protocol import Message
+
+#: Sizing up a process delays its kill by a tenth of a millisecond.
+MOST_PROCESSES = 24
+
+
+def set_up(cgroup: Cgroup, task: Task) -> None:
+    cgroup.write("memory.oom.group", 1)
+    cgroup.write("memory.low", task.reserved)
+    if cgroup.has("memory.swap.max"):
+        cgroup.write("memory.swap.max", task.request.swap)
+
+
+def record(handle: Handle, cage: Cage) -> None:
+    with unless_gone():
+        cage.cgroup.set_note(records.NOTE, records.encode(handle))
+
+
+def back(handle: Handle, cage: Cage) -> None:
+    with unless_gone():
+        cage.cgroup.write("memory.low", handle.task.reserved)
+    record(handle, cage)
+    adjust(handle.task, cage)
+
+
+def adjust(task: Task, cage: Cage) -> None:
+    old_grant = cage.high.value
+    cage.high.set(task.granted, task.demand + task.cache)
+    usage_line = task.granted - lead(task) // 2 if task.cache_line else None
+    cage.watch.arm(task.demand, task.line, usage_line, task.reserved)
+    if 0 < old_grant < task.granted:
+        cage.watch.raised(old_grant)
+
+
+def mark(task: Task, cage: Cage, workers: Workers) -> None:
+    def done(marked: bool | Exception) -> None:
+        cage.marking = False
+        if isinstance(marked, Exception):
+            raise marked
+        if marked != task.marked:
+            mark(task, cage, workers)
+
+    def work() -> bool:
+        borrower = task.marked
+        tree.mark(cage.cgroup, borrower)
+        return borrower
+
+    if not cage.marking:
+        cage.marking = True
+        workers.ask(work, done)
+
+
+def freeze(cage: Cage, frozen: bool) -> None:
+    with unless_gone():
+        cage.cgroup.write("cgroup.freeze", int(frozen))
+
+
+def members(cgroup: Cgroup, pids: list[int]) -> list[Process]:
+    """Holds those of `pids` that are, once held, still in the cgroup."""
+    held = []
+    for pid in pids:
+        with unless_gone():
+            held.append(Process(pid))
+    inside = set(cgroup.pids())
+    return [each for each in held if each.pid in inside]
+
+
+def top_consumers(pids: list[int]) -> list[Message]:
+    sample = pids if len(pids) <= MOST_PROCESSES else pids[:4] + pids[4 - MOST_PROCESSES :]
+    sizes = sorted(((process.private_bytes(pid), pid) for pid in sample), reverse=True)
+    return [{"pid": p, "name": process.name(p), "bytes": size} for size, p in sizes[:3] if size]
+
+
+def _testify(handle: Handle, cage: Cage) -> list[int]:
+    """Records the verdict, which must be safe before any signal. Returns the task's pids."""
+    pids = cage.cgroup.pids()
+    if handle.task.verdict and handle.processes is None:
+        handle.processes = top_consumers(pids)
+        record(handle, cage)
+    return pids
+
+
+def stop(handle: Handle, cage: Cage) -> None:
+    for each in members(cage.cgroup, _testify(handle, cage)):
+        each.signal(handle.task.request.stop_signal)
+
+
+def kill(handle: Handle, cage: Cage, reapers: Workers) -> None:
+    """The one routine that kills a task."""
+    pids = _testify(handle, cage)
+    cage.watch.doom()
+    with unless_gone():
+        cage.cgroup.write("cgroup.kill", 1)
+
+    def release_memory() -> None:
+        # Only a process that has been killed can be reaped, so a reused pid is harmless.
+        for pid in pids:
+            with unless_gone():
+                Process(pid).release_memory()
+
+    reapers.do(release_memory)

@@ -1,0 +1,66 @@
+"""Reads tasks' memory into the policy."""
+
+from enforcer.daemon.handle import Cage, Handle
+from enforcer.kernel.cgroup import unless_gone
+from enforcer.policy.causes import Cause
+from enforcer.policy.governor import Governor
+from enforcer.policy.model import Reading, State
+from enforcer.units import MIB
+
+#: Fewer refaults than this between two readings are not a working set that does not fit.
+REFAULTING_PAGES = 256
+
+
+def exactly(governor: Governor, handle: Handle, now: float) -> None:
+    if (cage := handle.cage) is None:
+        return
+    with unless_gone():
+        cage.watch.note()
+        memory = cage.cgroup.memory()
+        refaulting = memory.refaulted_pages - cage.refaulted_pages >= REFAULTING_PAGES
+        cage.reclaimable_slab, cage.refaulted_pages = (
+            memory.reclaimable_slab,
+            memory.refaulted_pages,
+        )
+        demand = memory.shmem if handle.task.state is State.RESIDUE else memory.demand
+        reading = Reading(demand, memory.cache, min(demand, memory.unmapped_shmem), refaulting)
+        _take(governor, handle, reading, now)
+
+
+def roughly(governor: Governor, handle: Handle, demand: int, usage: int, now: float) -> bool:
+    """Takes the sensor's guess, unless something could hang on it."""
+    task, cage = handle.task, handle.cage
+    if cage is None or task.state is not State.RUNNING or cage.reclaimable_slab > 4 * MIB:
+        return False
+    demand = max(0, demand - cage.reclaimable_slab)
+    if demand >= task.line or (demand > task.reserved) != task.marked:
+        return False
+    if not task.cache_line and now - task.read_at >= 0.5:
+        return False
+    _take(governor, handle, Reading(demand, max(0, usage - demand), min(demand, task.residue)), now)
+    return True
+
+
+def _take(governor: Governor, handle: Handle, reading: Reading, now: float) -> None:
+    governor.observe(handle.task, reading, now)
+    handle.timeline.add(now - handle.task.started_at, reading.demand)
+
+
+def killed_in_kernel(cage: Cage) -> Cause | None:
+    """Whether the last line or the OOM killer got to the task before the controller."""
+    with unless_gone():
+        if cage.cgroup.count("memory.events", "oom_kill"):
+            # One that hit a limit of its own making, in a sub-cgroup, has no complaint.
+            own = cage.cgroup.count("memory.events", "oom")
+            if not own:
+                return Cause.KERNEL
+        if cage.watch.hit_last_line() or cage.cgroup.note("last_line"):
+            return Cause.LAST_LINE
+    return None
+
+
+def note_peak(handle: Handle, cage: Cage) -> None:
+    """Catches a peak that came and went between two readings."""
+    with unless_gone():
+        slab = max(cage.reclaimable_slab, cage.cgroup.memory().reclaimable_slab)
+        handle.task.peak = max(handle.task.peak, cage.watch.peak() - slab)

@@ -1,0 +1,76 @@
+"""The kernel is the truth: takes back the tasks found in it, at start and from then on."""
+
+import os
+import time
+
+from enforcer.daemon import act, log, records
+from enforcer.daemon.controller import Controller
+from enforcer.daemon.lifecycle import Lifecycle
+from enforcer.daemon.pools import PoolGroup
+from enforcer.kernel.cgroup import Cgroup, unless_gone
+from enforcer.kernel.process import Process
+from enforcer.policy.model import ACTIVE
+
+AUDIT_S = 10.0
+#: How many tasks have their limits checked in one audit.
+SPOT_CHECKS = 16
+
+
+class Reconciler:
+    def __init__(self, controller: Controller, lifecycle: Lifecycle) -> None:
+        self._controller, self._lifecycle = controller, lifecycle
+        self._audit_at = time.monotonic() + AUDIT_S
+        self._to_check: list[str] = []
+        for group in controller.pools.values():
+            for cgroup in group.cgroup.children():
+                self._take_back(group, cgroup)
+        controller.after_step.append(self._audit)
+
+    def _take_back(self, group: PoolGroup, cgroup: Cgroup) -> None:
+        controller, now = self._controller, time.monotonic()
+        with unless_gone():
+            try:
+                handle = records.decode(cgroup.name, cgroup.note(records.NOTE) or b"")
+            except (ValueError, KeyError, TypeError):
+                log.repair("cgroup without a record", cgroup=cgroup.path)
+                if not cgroup.populated():
+                    self._lifecycle.remove(cgroup)
+                    return
+                handle = records.improvise(cgroup, group.books.name, now)
+                act.set_up(cgroup, handle.task)
+            task = handle.task
+            cgroup.write("cgroup.freeze", 0)
+            task.demand = cgroup.memory().demand
+            # Whatever its processes were last marked as, have them marked afresh.
+            task.marked = task.over <= 0
+            controller.handles[task.id] = handle
+            controller.governor.take_on(task, now)
+            leader = Process.find(*handle.leader_id) if handle.leader_id else None
+            self._lifecycle.enclose(handle, cgroup, leader)
+            controller.judge_kernel_kill(handle, now)
+            controller.sensor.woken.add(task.id)
+            controller.wake()
+            log.counted("tasks_taken_back", "take_back", task=task.id, reserved=task.reserved)
+
+    def _audit(self, now: float) -> None:
+        if now < self._audit_at:
+            return
+        self._audit_at = now + AUDIT_S
+        controller = self._controller
+        controller.site.find_enclosures()
+        for group in controller.pools.values():
+            group.forget()
+            group.trim()
+            with unless_gone():
+                names = {entry.name for entry in os.scandir(group.cgroup.path) if entry.is_dir()}
+                for name in names - controller.handles.keys() - self._lifecycle.removing:
+                    self._take_back(group, Cgroup(f"{group.cgroup.path}/{name}"))
+        self._to_check = self._to_check or list(controller.handles)
+        for _ in range(min(SPOT_CHECKS, len(self._to_check))):
+            handle = controller.handles.get(self._to_check.pop())
+            if handle and (cage := handle.cage) and handle.task.state in ACTIVE:
+                with unless_gone():
+                    if cage.high.differs():
+                        log.repair("memory.high was changed", task=handle.task.id)
+                        cage.high.forget()
+                        act.adjust(handle.task, cage)

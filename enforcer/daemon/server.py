@@ -1,0 +1,255 @@
+"""The socket. Users take turns at it, and a client that misbehaves loses only its connection."""
+
+import os
+import select
+import socket
+import stat
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Protocol
+
+from enforcer import protocol
+from enforcer.daemon import log
+from enforcer.daemon.loop import Alarm, Loop, shielded
+from enforcer.errors import EnforcerError
+from enforcer.protocol import MOST_REQUEST_BYTES, Message
+from enforcer.units import KIB, MIB
+
+MOST_CONNECTIONS = 8192
+MOST_CONNECTIONS_PER_USER = 1024
+#: Of replies not yet taken, over all of one user's connections.
+MOST_UNSENT_BYTES = 32 * MIB
+MOST_PASSED_FDS = 4
+#: How long a request may take to arrive, once begun.
+REQUEST_S = 10.0
+#: The share of the loop's time that one user other than root may take, after a burst.
+TIME_SHARE, BURST_S = 0.25, 1.0
+#: The longest that clients are served before the loop looks at memory again.
+SLICE_S = 0.001
+
+
+class Session(Protocol):
+    def handle(self, line: bytes) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Account:
+    """One user's share of the daemon."""
+
+    def __init__(self, metered: bool) -> None:
+        self.metered = metered
+        self.connections = 0
+        self.unsent = 0
+        self.turns: deque[Callable[[], None]] = deque()
+        self.next_turn_at = 0.0
+
+
+class Connection:
+    def __init__(self, server: "Server", peer: socket.socket, pid: int, uid: int) -> None:
+        self.pid, self.uid = pid, uid
+        self.passed_fds: deque[int] = deque()
+        self.closed = False
+        self._server, self._socket = server, peer
+        self._account = server.account(uid)
+        self._account.connections += 1
+        self._received, self._unsent = bytearray(), bytearray()
+        self._begun = 0
+        self._busy = False
+        self._session = server.new_session(self)
+        self._listen()
+
+    def send(self, message: Message) -> None:
+        self.send_bytes(protocol.encode(message))
+
+    def send_bytes(self, data: bytes) -> None:
+        if self.closed:
+            return
+        self._unsent += data
+        self._account.unsent += len(data)
+        self._flush()
+        if self._unsent and self._account.unsent > MOST_UNSENT_BYTES:
+            self._server.loop.post(partial(self._drop, "replies are not being read"))
+
+    def reply(self, data: bytes) -> None:
+        """Each request gets one; the next request is not read until then."""
+        self._busy = False
+        self.send_bytes(data)
+
+    def _flush(self) -> None:
+        try:
+            sent = self._socket.send(self._unsent) if self._unsent else 0
+        except BlockingIOError:
+            sent = 0
+        except OSError:
+            sent = len(self._unsent)  # The peer has gone; the next read will say so.
+        del self._unsent[:sent]
+        self._account.unsent -= sent
+        self._listen()
+
+    def _listen(self) -> None:
+        loop, fd = self._server.loop, self._socket.fileno()
+        if self._unsent:
+            loop.watch(fd, self._flush, select.EPOLLOUT | select.EPOLLONESHOT)
+        elif self._busy:
+            return
+        elif b"\n" in self._received:
+            self._queue()
+        else:
+            loop.watch(fd, self._queue, select.EPOLLIN | select.EPOLLONESHOT)
+
+    def _queue(self) -> None:
+        if not self._busy:
+            self._busy = True
+            self._server.queue(self._account, self._turn)
+
+    def _turn(self) -> None:
+        if self.closed or (b"\n" not in self._received and not self._receive()):
+            return
+        line, newline, rest = self._received.partition(b"\n")
+        if len(line) > MOST_REQUEST_BYTES:
+            self._drop(f"the request is larger than {MOST_REQUEST_BYTES // KIB} KiB")
+        elif newline:
+            self._received, self._begun = rest, 0
+            self._session.handle(bytes(line))
+        else:
+            if line and not self._begun:
+                self._begun = time.monotonic_ns()
+                self._server.loop.later(REQUEST_S, partial(self._check_pace, self._begun))
+            self._busy = False
+            self._listen()
+
+    def _receive(self) -> bool:
+        try:
+            data, fds, _, _ = socket.recv_fds(self._socket, 16 * KIB, 1, socket.MSG_CMSG_CLOEXEC)
+        except BlockingIOError:
+            return True
+        except OSError:
+            data, fds = b"", []
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        self._received += data
+        self.passed_fds += fds
+        if len(self.passed_fds) > MOST_PASSED_FDS:
+            self._drop("too many descriptors were passed")
+        elif not data:
+            self.close()
+        return not self.closed
+
+    def _check_pace(self, begun: int) -> None:
+        if self._begun == begun and not self._busy:
+            self._drop(f"the request did not arrive within {REQUEST_S:g} s")
+
+    def _drop(self, problem: str) -> None:
+        if not self.closed:
+            log.counters["clients_dropped"] += 1
+            self.send({"error": {"problem": problem, "fix": ""}})
+            self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self._server.loop.forget(self._socket.fileno())
+        self._server.discard(self._socket.detach(), *self.passed_fds)
+        self._account.unsent -= len(self._unsent)
+        self._account.connections -= 1
+        self._received, self._unsent = bytearray(), bytearray()
+        self._server.connections -= 1
+        self._session.close()
+
+
+class Server:
+    def __init__(
+        self,
+        loop: Loop,
+        listener: socket.socket,
+        new_session: Callable[[Connection], Session],
+        discard: Callable[..., None],
+    ) -> None:
+        """`discard` closes descriptors off the loop: a passed one may block whoever closes it."""
+        self.loop, self.new_session, self.discard = loop, new_session, discard
+        self.connections = 0
+        self._listener = listener
+        self._accounts: dict[int, Account] = {}
+        self._doorway = Account(metered=True)
+        self._waiting: dict[Account, None] = {}
+        self._alarm = Alarm(loop, self._serve)
+        self._await_clients()
+
+    def account(self, uid: int) -> Account:
+        return self._accounts.setdefault(uid, Account(metered=uid != 0))
+
+    def queue(self, account: Account, turn: Callable[[], None]) -> None:
+        account.turns.append(turn)
+        self._waiting[account] = None
+        self._alarm.within(0)
+
+    def _serve(self) -> None:
+        began = now = time.monotonic()
+        while now - began < SLICE_S:
+            account = next((each for each in self._waiting if each.next_turn_at <= now), None)
+            if account is None:
+                break
+            del self._waiting[account]
+            cpu = time.thread_time()
+            shielded(account.turns.popleft())
+            if account.metered:
+                cost = (time.thread_time() - cpu) / TIME_SHARE
+                account.next_turn_at = max(account.next_turn_at, now - BURST_S) + cost
+            if account.turns:
+                self._waiting[account] = None
+            now = time.monotonic()
+        if self._waiting:
+            self._alarm.within(max(0, min(each.next_turn_at for each in self._waiting) - now))
+
+    def _await_clients(self) -> None:
+        ready = partial(self.queue, self._doorway, self._accept)
+        self.loop.watch(self._listener.fileno(), ready, select.EPOLLIN | select.EPOLLONESHOT)
+
+    def _accept(self) -> None:
+        self._await_clients()
+        try:
+            peer, _ = self._listener.accept()
+        except OSError:
+            return
+        peer.setblocking(False)
+        pid, uid, _ = struct.unpack(
+            "iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
+        mine = self.account(uid).connections
+        # The last quarter is kept for root.
+        crowded = mine >= MOST_CONNECTIONS_PER_USER or self.connections >= MOST_CONNECTIONS * 3 // 4
+        if self.connections < MOST_CONNECTIONS and not (uid and crowded):
+            self.connections += 1
+            Connection(self, peer, pid, uid)
+            return
+        log.counters["clients_dropped"] += 1
+        error = {"problem": "too many connections", "fix": "use `enforcer batch` for many tasks"}
+        with suppress(OSError):
+            peer.send(protocol.encode({"error": error}))
+        self.discard(peer.detach())
+
+
+def bind(path: str) -> socket.socket:
+    """Replaces a dead daemon's socket, and never a live one's."""
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        os.makedirs(os.path.dirname(path) or ".", 0o755, exist_ok=True)
+        if os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode):
+            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+                try:
+                    probe.connect(path)
+                except ConnectionRefusedError:
+                    os.unlink(path)
+        listener.bind(path)
+        os.chmod(path, 0o666)
+        listener.listen(1024)
+    except OSError as error:
+        raise EnforcerError(
+            f"cannot listen on {path}: {error.strerror or error}",
+            "stop the daemon that uses it, or set ENFORCER_SOCKET to another path",
+        ) from None
+    return listener

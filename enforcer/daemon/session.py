@@ -1,0 +1,207 @@
+"""Answers one client's requests."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from enforcer import protocol
+from enforcer.config import classify
+from enforcer.daemon import enrol, log, views
+from enforcer.daemon.controller import Controller
+from enforcer.daemon.enrol import Caller
+from enforcer.daemon.handle import Handle
+from enforcer.daemon.lifecycle import Lifecycle
+from enforcer.daemon.loop import Workers
+from enforcer.daemon.server import Connection
+from enforcer.errors import EnforcerError, Refused
+from enforcer.kernel.process import Process
+from enforcer.policy.causes import Cause
+from enforcer.policy.model import ACTIVE, State
+from enforcer.protocol import Message
+from enforcer.units import quoted
+
+#: Running and waiting together; the last quarter is kept for root.
+MOST_TASKS = 4096
+MOST_TASKS_PER_USER = 1024
+
+
+class Desk:
+    """What all sessions share."""
+
+    def __init__(self, controller: Controller, lifecycle: Lifecycle) -> None:
+        self.controller, self.lifecycle = controller, lifecycle
+        self.clerks = Workers(controller.loop, "clerk", 2)
+        self._closer = Workers(controller.loop, "closer", 1)
+
+    def discard(self, *fds: int) -> None:
+        for fd in fds:
+            self._closer.do(partial(os.close, fd))
+
+    def check_room(self, uid: int) -> None:
+        handles = self.lifecycle.handles
+        full = len(handles) >= (MOST_TASKS * 3 // 4 if uid else MOST_TASKS)
+        if uid and len(handles) >= MOST_TASKS_PER_USER:
+            owners = Counter(handle.task.request.user for handle in handles.values())
+            full = full or owners[uid] >= MOST_TASKS_PER_USER
+        if full:
+            raise Refused(
+                f"too many tasks: the limit is {MOST_TASKS}, and {MOST_TASKS_PER_USER} for a user",
+                "wait for some to end, or use `enforcer batch`",
+            )
+
+    def find(self, wanted: str, uid: int) -> Handle | Message:
+        """By id; or the latest of that name, a user's own first. An ended task is a receipt."""
+        handles, recent = self.lifecycle.handles, self.lifecycle.recent
+        if found := handles.get(wanted) or recent.get(wanted):
+            return found
+        named: list[tuple[bool, bool, float, str]] = [
+            (not uid or each.task.request.user == uid, True, each.submitted, each.task.id)
+            for each in handles.values()
+            if each.task.request.name == wanted and not each.receipt
+        ]
+        named += [
+            (not uid or each["uid"] == uid, False, each["submitted_at"], each["id"])
+            for each in recent.values()
+            if each["name"] == wanted
+        ]
+        if not named:
+            raise Refused(f"there is no task {quoted(wanted)}", "`enforcer inspect` lists them")
+        return self.find(max(named)[3], uid)
+
+
+class Session:
+    def __init__(self, desk: Desk, connection: Connection) -> None:
+        self._desk, self._connection = desk, connection
+        self._controller, self._lifecycle = desk.controller, desk.lifecycle
+        self._uid = connection.uid
+        self._caller: Caller | None = None
+        self._handles: dict[str, Handle] = {}
+
+    def handle(self, line: bytes) -> None:
+        operations: dict[str, Callable[[Message], Message | None]] = {
+            "hello": self._hello,
+            "submit": self._submit,
+            "start": self._start,
+            "attach": self._attach,
+            "cancel": self._cancel,
+            "inspect": self._inspect,
+        }
+        try:
+            message = protocol.decode_request(line)
+            if message["op"] not in operations:
+                raise Refused(f"unknown op {quoted(message['op'])}", "upgrade the daemon")
+            reply = operations[message["op"]](message)
+        except Exception as error:
+            self._reply(error)
+        else:
+            if reply is not None:
+                self._reply(reply)
+
+    def close(self) -> None:
+        for handle in list(self._handles.values()):
+            if handle.listener == self._tell:
+                self._lifecycle.hang_up(handle)
+        self._handles.clear()
+
+    def _reply(self, result: Message | Exception) -> None:
+        if isinstance(result, Exception):
+            error = result if isinstance(result, EnforcerError) else Refused("internal error")
+            reply = {"error": {"problem": error.problem, "fix": error.fix}}
+            self._connection.reply(protocol.encode(reply))
+            if error is not result:
+                raise result
+        else:
+            self._connection.reply(protocol.encode({"reply": result}))
+
+    def _tell(self, event: Message) -> None:
+        if event["event"] in ("ended", "failed"):
+            self._handles.pop(event["task"], None)
+        self._connection.send(event)
+
+    def _known_caller(self) -> Caller:
+        if self._caller is None:
+            raise Refused("the client has not introduced itself", 'send {"op": "hello"} first')
+        return self._caller
+
+    def _hello(self, message: Message) -> None:
+        def identified(caller: Caller | Exception) -> None:
+            if isinstance(caller, Exception):
+                return self._reply(caller)
+            self._caller = caller
+            wanted = classify.variables(self._controller.config)
+            return self._reply(
+                {"version": protocol.VERSION, "env": wanted, "inside": caller.inside}
+            )
+
+        self._desk.clerks.ask(partial(enrol.identify, self._connection.pid, self._uid), identified)
+
+    def _submit(self, message: Message) -> Message:
+        caller, asked = self._known_caller(), protocol.submission(message)
+        self._desk.check_room(caller.uid)
+        ceilings = {name: pool.ceiling for name, pool in self._controller.governor.pools.items()}
+        user = classify.User(caller.uid, caller.name)
+        request = classify.request_for(self._controller.config, asked, user, ceilings)
+        handle = self._lifecycle.submit(request, caller.name, asked.command, self._tell)
+        self._handles[handle.task.id] = handle
+        return {"task": handle.task.id}
+
+    def _start(self, message: Message) -> Message:
+        if not self._connection.passed_fds:
+            raise Refused("no process came with the request", "pass its pidfd with SCM_RIGHTS")
+        fd = self._connection.passed_fds.popleft()
+        if os.readlink(f"/proc/self/fd/{fd}").partition(":")[2] != "[pidfd]":
+            self._desk.discard(fd)
+            raise Refused("the descriptor is not a pidfd", "pass one from pidfd_open")
+        try:
+            leader = Process.from_fd(fd)
+        except ProcessLookupError:
+            raise Refused("the process has ended, or cannot be seen from here") from None
+        handle = self._handles.get(protocol.field(message, "task"))
+        if not handle or handle.task.state not in ACTIVE or handle.cage or handle.starting:
+            raise Refused("no such task is waiting to be started on this connection")
+        self._lifecycle.start(handle, leader, self._known_caller())
+        return {}
+
+    def _attach(self, message: Message) -> Message:
+        """After a restart, a task's owner asks to hear of it again."""
+        task_id = protocol.field(message, "task")
+        handle, receipt = self._lifecycle.handles.get(task_id), self._lifecycle.recent.get(task_id)
+        if handle and (
+            task_id in self._handles or handle.owner_id == self._known_caller().identity
+        ):
+            self._handles[task_id] = handle
+            self._lifecycle.attach(handle, self._tell)
+        elif receipt and receipt["uid"] == self._uid:
+            self._tell({"event": "ended", "task": task_id, "receipt": receipt})
+        else:
+            return {"known": False}
+        return {"known": True}
+
+    def _cancel(self, message: Message) -> Message:
+        found = self._desk.find(protocol.field(message, "task") or "", self._uid)
+        view = views.live(found) if isinstance(found, Handle) else found
+        if self._uid not in (0, view["uid"]):
+            raise Refused(f"task {view['id']} belongs to {view['user']}", "ask its owner, or root")
+        if not isinstance(found, Handle) or found.receipt:
+            raise Refused(f"task {view['id']} has already ended")
+        self._lifecycle.stop(found, Cause.CANCELLED)
+        return {"task": view["id"]}
+
+    def _inspect(self, message: Message) -> Message | None:
+        controller, uid = self._controller, self._uid
+        controller.step()
+        if wanted := protocol.field(message, "task"):
+            found = self._desk.find(wanted, uid)
+            if not isinstance(found, Handle):
+                return views.seen_by(found, uid)
+            ended = found.receipt if found.task.state is State.ENDED else None
+            return views.seen_by(ended or views.detail(found), uid)
+        extra = {
+            "tier": controller.sensor.tier,
+            "kills": [views.seen_by(kill, uid) for kill in controller.kills],
+            "counters": log.counters,
+        }
+        status = views.status(controller.governor, controller.handles, extra, uid)
+        self._connection.reply(b'{"reply":' + status.encode() + b"}\n")
+        return None

@@ -1,0 +1,49 @@
+"""The names and switches in our cgroup tree that the daemon, its guard and `release` share."""
+
+from enforcer.kernel import process
+from enforcer.kernel.cgroup import Cgroup, unless_gone
+
+ROOT = "enforcer"
+POOL_PREFIX = "pool-"
+GUARD = "guard"
+#: Where a container's own processes go: a cgroup cannot have both members and limited children.
+OUTSIDE = "enforcer-outside"
+
+
+def mark(task: Cgroup, borrower: bool) -> None:
+    """Makes the kernel's OOM killer, should it ever run, take a borrower."""
+    marked: set[int] = set()
+    # Look twice: a child forked meanwhile has inherited the old value.
+    for _ in range(2):
+        for pid in set(task.pids()) - marked:
+            process.set_oom_score_adj(pid, 1000 if borrower else 0)
+            marked.add(pid)
+
+
+def unthrottle(cgroup: Cgroup) -> None:
+    """Raising memory.high does not wake a task that sleeps under it, but the freezer does."""
+    with unless_gone():
+        cgroup.write("cgroup.freeze", 1)
+        cgroup.write("cgroup.freeze", 0)
+
+
+def let_go(cgroup: Cgroup) -> None:
+    """Leaves a task or a pool neither frozen nor crawling."""
+    with unless_gone():
+        high = cgroup.limit("memory.high")
+        throttled = high is not None and int(cgroup.read("memory.current")) > high
+        cgroup.write("memory.high", "max")
+        if throttled or int(cgroup.read("cgroup.freeze")):
+            unthrottle(cgroup)
+
+
+def move_out(cgroup: Cgroup, base: Cgroup) -> None:
+    """Moves every process to just outside our tree, which hangs from `base`."""
+    # Only the true root cgroup, which has no cgroup.type, may hold processes beside children.
+    target = base.child(OUTSIDE) if base.has("cgroup.type") else base
+    for _ in range(100):
+        if not (pids := cgroup.pids()):
+            return
+        for pid in pids:
+            with unless_gone():
+                target.write("cgroup.procs", pid)
