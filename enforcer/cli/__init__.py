@@ -26,7 +26,7 @@ class Commands(click.Group):
         except EnforcerError as error:
             click.echo(f"enforcer: {error}", err=True)
             # A command's own statuses must not be mistaken for ours.
-            raise SystemExit(125 if ctx.invoked_subcommand == "run" else 1) from None
+            raise SystemExit(125 if ctx.invoked_subcommand in ("run", "batch") else 1) from None
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -32,6 +32,9 @@ DURATION = Checked("duration", parse_duration)
 config_option = click.option(
     "--config", metavar="FILE", help="The limit file. [default: /etc/enforcer/enforcer.toml]"
 )
+receipt_option = click.option(
+    "--receipt", type=click.File("w", lazy=False), help="Write the outcome here, as JSON."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -4,54 +4,23 @@ import json
 import os
 import signal
 import sys
-from contextlib import suppress
 from typing import IO, NoReturn, Unpack
 
 import click
 
-from enforcer.cli.options import task_options
+from enforcer.cli.launching import connect, given_environment, say
+from enforcer.cli.options import receipt_option, task_options
 from enforcer.cli.relay import Relay, die_by
 from enforcer.client.child import Launch, become
 from enforcer.client.client import Client, Options, submission
 from enforcer.client.task import KILLED, Task
-from enforcer.errors import EnforcerError, NoDaemon
+from enforcer.errors import EnforcerError
 from enforcer.policy.causes import Attempts, Cause
 from enforcer.protocol import Message, Submission
 from enforcer.units import format_duration, format_size
 
 #: What Cuebot retries with more memory, without end: so never after a task's own max.
 OPENCUE_MEMORY_FAILURE = 33
-
-
-def say(text: str) -> None:
-    with suppress(OSError):
-        click.echo(f"enforcer: {text}", err=True)
-
-
-def given_environment() -> dict[str, str]:
-    """As the caller set it: Python adds LC_CTYPE to its own."""
-    with open("/proc/self/environ", "rb") as file:
-        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
-    return {key: value for key, equals, value in entries if key and equals}
-
-
-def connect(or_unprotected: bool) -> Client:
-    client = Client()
-    try:
-        try:
-            inside = client.connect(patience_s=1)
-        except NoDaemon:
-            say("waiting for the daemon")
-            inside = client.connect(patience_s=4)
-    except NoDaemon as error:
-        if not or_unprotected:
-            raise NoDaemon(error.problem, f"{error.fix}; or pass --or-unprotected") from None
-        say(f"{error.problem}; going on unprotected")
-        client.unmanaged = True
-    else:
-        if inside:
-            say(f"already in task {inside}: running as part of it, on its reservation")
-    return client
 
 
 def follow(client: Client, task: Task, until: str) -> None:
@@ -116,9 +85,7 @@ def exit_status(task: Task) -> int:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--name", metavar="N", help="[default: the command's]")
 @task_options
-@click.option(
-    "--receipt", type=click.File("w", lazy=False), help="Write the outcome here, as JSON."
-)
+@receipt_option
 @click.option("--or-unprotected", is_flag=True, help="With no daemon, run the command anyway.")
 @click.option("--exec", "replace", is_flag=True, help="Become the command: no wrapper, no report.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)

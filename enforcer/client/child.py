@@ -69,8 +69,9 @@ class Child:
         if self.pid == 0:
             try:
                 os.close(self._gate)
-                if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-                    signal.signal(signal.SIGINT, signal.SIG_DFL)
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                    if signal.getsignal(number) is not signal.SIG_IGN:
+                        signal.signal(number, signal.SIG_DFL)
                 if os.read(held, 1):
                     become(launch)
             finally:

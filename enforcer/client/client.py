@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -72,11 +73,23 @@ class Client:
 
     def close(self) -> None:
         """Cancels the tasks that it has launched and that have not ended."""
-        for task in [task for task in self._tasks if task.launch and task.id]:
-            with suppress(EnforcerError):
-                self.cancel(task.id)
-                self.wait(task)
+        self.cancel_all()
+        while self._connection and any(task.cancelled and task.id for task in self._tasks):
+            self.poll()
         self._disconnect()
+
+    def cancel_all(self) -> None:
+        """Those that have not started go first, so that none takes the place of another."""
+        launched = [task for task in self._tasks if task.launch and not task.cancelled]
+        for task in sorted(launched, key=lambda task: task.state == "running"):
+            task.cancelled = True
+            if task.id:
+                with suppress(EnforcerError):
+                    self.cancel(task.id)
+            elif task.state == "waiting":
+                self._end(task)
+            elif task.pid:
+                os.kill(task.pid, signal.SIGTERM)
 
     def inspect(self, task: str | None = None) -> Message:
         """What `enforcer inspect [TASK] --json` prints."""
@@ -226,7 +239,7 @@ class Client:
         match event["event"]:
             case "waiting":
                 task.queue = event
-            case "admitted" if self._connection:
+            case "admitted" if self._connection and not task.cancelled:
                 self._admitted(task)
             case "started":
                 self._started(task)
@@ -308,7 +321,9 @@ class Client:
         while self._stale:
             connection.request("attach", task=self._stale.pop())
         for task in list(self._tasks):
-            if not task.id and task.state == "waiting":
+            if task.cancelled and task.state == "waiting":
+                self._end(task)
+            elif not task.id and task.state == "waiting":
                 try:
                     self._send(task)
                 except Refused as error:

@@ -28,6 +28,7 @@ class Task:
         self.asked, self.launch = asked, launch
         self.child: Child | None = None
         self.wait_until = 0.0
+        self.cancelled = False
         #: When to stop waiting for a daemon that has not been heard from.
         self.overdue_at: float | None = None
 

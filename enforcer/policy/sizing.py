@@ -28,6 +28,13 @@ class Sample(NamedTuple):
     declared: int | None
 
 
+def retry_size(rules: Rules, used: int, most: int) -> int | None:
+    """In whole MiB; None if there is no more to be had."""
+    wanted = max(int(used * rules.retry_factor), used + rules.retry_step)
+    wanted = min(-(-wanted // MIB) * MIB, most // MIB * MIB)
+    return wanted if wanted > used else None
+
+
 class Habits:
     """What is known of one class."""
 
@@ -123,10 +130,7 @@ class Sizing:
     def next_memory(self, task: Task, pool: Pool) -> int | None:
         """For an offender's retry. None if it has already had all that it can get."""
         most = min(task.request.max, pool.capacity if pool.host_bound else pool.ceiling)
-        used = max(task.peak, task.size)
-        wanted = max(int(used * self.rules.retry_factor), used + self.rules.retry_step)
-        wanted = min(-(-wanted // MIB) * MIB, most // MIB * MIB)
-        return wanted if wanted > used else None
+        return retry_size(self.rules, max(task.peak, task.size), most)
 
     def learn(self, request: Request, sample: Sample, now: float) -> None:
         habits = self.habits(request)

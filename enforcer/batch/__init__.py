@@ -1,0 +1,1 @@
+"""Runs a file of commands, one task a line."""

@@ -1,0 +1,111 @@
+"""Keeps the daemon's queue fed with a batch's lines, and retries those that it kills."""
+
+import os
+import select
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+from enforcer.batch.journal import Journal
+from enforcer.batch.lines import Line, Reader
+from enforcer.client.child import Launch
+from enforcer.client.client import Client, Options, submission
+from enforcer.client.task import Task
+from enforcer.errors import NoDaemon, Refused
+from enforcer.policy.causes import Attempts
+
+#: How many lines the daemon gets to choose among, beyond those running.
+LOOK_AHEAD = 512
+
+
+class Job(NamedTuple):
+    line: Line
+    attempts: Attempts
+    logs: str = ""
+
+
+class Plan(NamedTuple):
+    jobs: int
+    retries: int
+    options: Options
+    env: dict[str, str]
+
+
+class Runner:
+    def __init__(self, client: Client, reader: Reader, journal: Journal, plan: Plan) -> None:
+        self._client, self._reader, self._journal, self._plan = client, reader, journal, plan
+        self._pending: deque[Job] = deque()
+        self._active: dict[Task, Job] = {}
+        self._group = os.urandom(6).hex()
+        self._window = 1 if plan.jobs == 1 else plan.jobs + LOOK_AHEAD * (not client.unmanaged)
+        self.total = self.skipped = 0
+        #: Set it to start nothing more.
+        self.stopping = False
+
+    def add(self, lines: list[Line]) -> None:
+        for line in lines:
+            if (line.command, line.repeat) in self._journal.done:
+                self.skipped += 1
+                continue
+            self.total += 1
+            backfill = self._plan.options.get("backfill", False)
+            self._pending.append(Job(line, Attempts(self._plan.retries, backfill)))
+
+    def run(self, report: Callable[[Job, Task, bool], None], tick: Callable[[], None]) -> None:
+        """`report` gets each ended attempt, and whether it is the line's last."""
+        reader = self._reader
+        while self._active or (not self.stopping and (self._pending or not reader.ended)):
+            room = not self.stopping and len(self._active) < self._window
+            # A few at a time, so that the first lines start while the rest are being queued.
+            for _ in range(min(8, len(self._pending), self._window - len(self._active)) * room):
+                self._submit(self._pending.popleft(), report)
+            room = room and len(self._active) < self._window
+            hungry = room and not self._pending and not reader.ended
+            idle = not self._active and not hungry
+            timeout_s = 0 if idle or (room and self._pending) else 0.5
+            for task in self._client.poll(timeout_s, reader.fd if hungry else None):
+                if task.state == "ended" and task in self._active:
+                    self._ended(self._active.pop(task), task, report)
+            if hungry and select.select([reader.fd], [], [], 0)[0]:
+                self.add(reader.read())
+            tick()
+
+    def end_input(self) -> None:
+        self._reader.ended = True
+
+    def stop(self) -> None:
+        """Ends the running attempts and withdraws the rest."""
+        self.stopping = True
+        self._client.cancel_all()
+
+    def _submit(self, job: Job, report: Callable[[Job, Task, bool], None]) -> None:
+        plan, line, attempts = self._plan, job.line, job.attempts
+        options = cast(Options, {**plan.options, **line.options, "backfill": attempts.backfill})
+        options["memory"] = attempts.memory or options.get("memory")
+        job = job._replace(logs=self._journal.new_logs(line))
+        asked = submission(["sh", "-c", line.command], options)
+        shell = plan.env.get("SHELL") or "/bin/sh"
+        streams = (os.devnull, job.logs + ".out", job.logs + ".err")
+        launch = Launch([shell, "-c", line.command], streams, plan.env)
+        task = Task(asked._replace(group=self._group, slots=plan.jobs), launch)
+        try:
+            self._active[self._client.add(task)] = job
+        except Refused as error:
+            if error.problem.startswith("too many tasks") and self._active:
+                self._window = len(self._active)
+                self._pending.appendleft(job)
+            else:
+                task.state, task.error = "ended", error
+                self._ended(job, task, report)
+
+    def _ended(self, job: Job, task: Task, report: Callable[[Job, Task, bool], None]) -> None:
+        if isinstance(task.error, NoDaemon):
+            self.stopping = True
+        if self.stopping and task.returncode is None:
+            return
+        self._journal.record(job.line, job.logs, task)
+        verdict = None if self.stopping else task.verdict
+        again = bool(verdict and job.attempts.again(verdict["cause"], verdict["next_memory_bytes"]))
+        if again:
+            self._pending.appendleft(job)
+        report(job, task, not again)

@@ -1,0 +1,40 @@
+"""What `run` and `batch` share."""
+
+import os
+from contextlib import suppress
+
+import click
+
+from enforcer.client.client import Client
+from enforcer.errors import NoDaemon
+
+
+def say(text: str) -> None:
+    with suppress(OSError):
+        click.echo(f"enforcer: {text}", err=True)
+
+
+def given_environment() -> dict[str, str]:
+    """As the caller set it: Python adds LC_CTYPE to its own."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+    return {key: value for key, equals, value in entries if key and equals}
+
+
+def connect(or_unprotected: bool) -> Client:
+    client = Client()
+    try:
+        try:
+            inside = client.connect(patience_s=1)
+        except NoDaemon:
+            say("waiting for the daemon")
+            inside = client.connect(patience_s=4)
+    except NoDaemon as error:
+        if not or_unprotected:
+            raise
+        say(f"{error.problem}; going on unprotected")
+        client.unmanaged = True
+    else:
+        if inside:
+            say(f"already in task {inside}: running as part of it, on its reservation")
+    return client

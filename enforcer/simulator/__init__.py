@@ -1,0 +1,1 @@
+"""Replays a trace of tasks through the policy, and through two baselines."""
