@@ -26,7 +26,7 @@ MIGRATIONS = (
         declared_bytes INTEGER,
         reserved_bytes INTEGER NOT NULL,
         peak_bytes INTEGER NOT NULL,
-        mean_bytes INTEGER  -- only where the class learned from the attempt
+        sustained_bytes INTEGER  -- only where the class learned from the attempt
     );
     CREATE TABLE details (
         number INTEGER PRIMARY KEY REFERENCES attempts ON DELETE CASCADE,
@@ -44,7 +44,7 @@ MOST_EXPIRED = 1000
 class Attempt(NamedTuple):
     receipt: Message
     declared: int | None
-    mean: int | None
+    sustained: int | None
     usage: list[tuple[float, int]]
 
 
@@ -97,7 +97,7 @@ class History:
         r = attempt.receipt
         ended_at = r["submitted_at"] + r["waited_s"] + r["duration_s"]
         who = (r["id"], _text(r["name"]), r["uid"], _text(r["user"]), _text(r["class"]))
-        sizes = (attempt.declared, r["requested_bytes"], r["peak_bytes"], attempt.mean)
+        sizes = (attempt.declared, r["requested_bytes"], r["peak_bytes"], attempt.sustained)
         cursor = connection.execute(
             "INSERT OR IGNORE INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?)",
             (*who, r["outcome"], ended_at, r["duration_s"], *sizes),
@@ -122,14 +122,14 @@ class History:
         )
 
     def lessons(self) -> list[tuple[int, str, int, int, float, int | None]]:
-        """User, class, peak, mean, duration and declaration of recent attempts, oldest first."""
+        """User, class, peak, sustained, duration and declaration of recent attempts, oldest first."""
         rows = self._open().execute(
             """
-            SELECT uid, class, peak_bytes, mean_bytes, duration_s, declared_bytes FROM (
+            SELECT uid, class, peak_bytes, sustained_bytes, duration_s, declared_bytes FROM (
                 SELECT *, row_number() OVER (PARTITION BY uid, class ORDER BY number DESC) AS age
                 FROM attempts
                 WHERE number > (SELECT max(number) FROM attempts) - 10 * :most
-                  AND mean_bytes IS NOT NULL)
+                  AND sustained_bytes IS NOT NULL)
             WHERE age <= 32 ORDER BY number DESC LIMIT :most
             """,
             {"most": LESSONS},

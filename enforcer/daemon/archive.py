@@ -34,8 +34,8 @@ class Archive:
         except (sqlite3.Error, OSError, EnforcerError) as error:
             log.counted("history_errors", "history", problem=error)
             return
-        for user, kind, peak, mean, duration_s, declared in lessons:
-            sample = Sample(peak, mean, duration_s, declared)
+        for user, kind, peak, sustained, duration_s, declared in lessons:
+            sample = Sample(peak, sustained, duration_s, declared)
             self._controller.governor.sizing.learn(Request("", user, kind), sample, 0)
 
     def add(self, handle: Handle, sample: Sample | None) -> None:
@@ -45,7 +45,7 @@ class Archive:
             return
         request, usage = handle.task.request, handle.timeline.points()
         self._unwritten.append(
-            Attempt(handle.receipt, request.memory, sample and sample.mean, usage)
+            Attempt(handle.receipt, request.memory, sample and sample.sustained, usage)
         )
         self._write_within(GATHER_S)
 

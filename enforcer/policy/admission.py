@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from enforcer.policy.forecast import Forecast
+from enforcer.policy.forecast import Forecast, urgency
 from enforcer.policy.ledger import Pool
 from enforcer.policy.model import Rules, Task
 from enforcer.policy.queue import Line, Queue
@@ -78,6 +78,10 @@ class Admission:
                 heads.append(task)
         if not heads:
             return None
+        if heads[0].request.backfill and (group := heads[0].request.group):
+            batch = [task for task in heads if task.request.group == group]
+            batch.sort(key=lambda task: -urgency(self.sizing.habits(task.request), self.now))
+            heads = [batch.pop(0) if task.request.group == group else task for task in heads]
         first = heads[0]
         since = line.front_since(first, self.now)
         priority = first.request.priority + int((self.now - since) / self.rules.ageing_s)

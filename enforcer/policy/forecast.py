@@ -1,14 +1,37 @@
-"""Predicts what running tasks will use, to find room for backfill."""
+"""Predicts what running tasks will use, to find room for backfill.
 
-from math import sqrt
-from statistics import fmean
+The constants come from replaying two real workflows and variants of them (bench/traces.py).
+"""
+
+from math import inf, sqrt
+from typing import NamedTuple
 
 from enforcer.policy.ledger import Pool
 from enforcer.policy.model import Request
 from enforcer.policy.sizing import PROBATION_S, Habits, Sizing
 
-#: Tasks seldom peak together, so they share one margin: this many pooled deviations.
-DEVIATIONS = 0.6
+#: Tasks seldom spike together, so they share one margin: this much of their pooled spikes.
+MARGIN = 0.2
+#: Until one of its tasks has ended, a class is booked at this share of its declaration...
+UNKNOWN_SHARE = 0.3
+#: ...which gives way, by up to half and over about this long, to what its tasks are seen to use.
+TRUST_S = 30.0
+#: A task this many times shorter than another is worth waiting out, to make room for it.
+BRIEF = 8
+
+
+class Outlook(NamedTuple):
+    sustained: float
+    peak: float
+    duration_s: float
+
+
+def urgency(habits: Habits, now: float) -> float:
+    """A batch ends soonest if its long tasks start first. An untried class may be the longest."""
+    if habits.samples:
+        return habits.usual.duration_s
+    oldest = next(iter(habits.running), None)
+    return 2 * (now - oldest.started_at) if oldest else inf
 
 
 class Forecast:
@@ -16,42 +39,51 @@ class Forecast:
 
     def __init__(self, pool: Pool, sizing: Sizing, now: float) -> None:
         self._sizing, self._now = sizing, now
-        self._classes: dict[Habits, tuple[float, float, float]] = {}
+        self._outlooks: dict[tuple[Habits, int], Outlook] = {}
         self._capacity = pool.capacity
         self._load = float(pool.demand)
         self._variance = 0.0
+        self._bookings: list[tuple[float, float]] = []
         for task in pool.active():
-            mean, peak = self.usual(task.request, task.size)
-            booking = max(task.demand, mean)
+            outlook = self._outlook(task.request, task.size)
+            booking = max(task.demand, outlook.sustained)
             self._load += booking - task.demand
-            self._variance += (max(peak, task.peak, booking) - booking) ** 2
+            self._variance += (max(outlook.peak, task.peak, booking) - booking) ** 2
+            self._bookings.append((outlook.duration_s, booking))
 
-    def usual(self, request: Request, size: int) -> tuple[float, float]:
-        """A task's mean and peak: its declaration, giving way to evidence as that grows."""
+    def _outlook(self, request: Request, size: int) -> Outlook:
         habits = self._sizing.habits(request)
-        if habits not in self._classes:
-            self._classes[habits] = self._evidence(habits)
-        mean, peak, trust = self._classes[habits]
-        doubt = (1 - trust) * size
-        return trust * mean + doubt / 2, trust * peak + doubt
+        if habits.samples:
+            return Outlook(habits.usual.sustained, habits.usual.peak, habits.usual.duration_s)
+        if (habits, size) not in self._outlooks:
+            declared = size * self._sizing.understatement(request.user)
+            self._outlooks[habits, size] = self._guess(habits, declared)
+        return self._outlooks[habits, size]
 
-    def _evidence(self, habits: Habits) -> tuple[float, float, float]:
-        if habits.normal:
-            mean = fmean([sample.mean for sample in habits.normal])
-            return mean, fmean([sample.peak for sample in habits.normal]), 1.0
+    def _guess(self, habits: Habits, declared: float) -> Outlook:
         seen = [task for task in habits.running if self._now - task.started_at >= PROBATION_S]
         if not seen:
-            return 0, 0, 0
-        oldest_s = self._now - seen[0].started_at
-        trust = oldest_s / (oldest_s + 10 * PROBATION_S)
-        return fmean([task.demand for task in seen]), max(task.peak for task in seen), trust
+            return Outlook(UNKNOWN_SHARE * declared, declared, 0)
+        age_s = self._now - seen[0].started_at
+        trust = age_s / (age_s + TRUST_S) / 2
+        level, peak = max(task.demand for task in seen), max(task.peak for task in seen)
+        return Outlook(
+            max(level, trust * level + (1 - trust) * UNKNOWN_SHARE * declared),
+            max(peak, trust * peak + (1 - trust) * declared),
+            2 * age_s,
+        )
 
     def take(self, request: Request, size: int) -> bool:
         """Counts a newcomer in, if it is predicted to fit."""
-        mean, peak = self.usual(request, size)
-        variance = self._variance + (peak - mean) ** 2
-        if self._load + mean + DEVIATIONS * sqrt(variance) > self._capacity:
-            return False
-        self._load += mean
-        self._variance = variance
-        return True
+        sustained, peak, duration_s = self._outlook(request, size)
+        variance = self._variance + (peak - sustained) ** 2
+        # Where declarations are too low, a shortage kills reserved tasks too: be more careful.
+        caution = self._sizing.understatement(request.user) ** 3
+        over = self._load + sustained + MARGIN * caution * sqrt(variance) - self._capacity
+        if over <= 0:
+            self._load += sustained
+            self._variance = variance
+            self._bookings.append((duration_s, sustained))
+        elif over <= sum(held for lasts_s, held in self._bookings if BRIEF * lasts_s < duration_s):
+            self._load += sustained  # Keeps the room that brief tasks are about to leave.
+        return over <= 0

@@ -66,9 +66,8 @@ class Governor:
         self.host.share_out(self.pools.values())
 
     def observe(self, task: Task, reading: Reading, now: float) -> None:
-        task.byte_seconds += task.demand * (now - task.read_at)
+        task.accrue(now)
         task.demand, task.cache, task.residue, refaulting = reading
-        task.read_at = now
         task.peak = max(task.peak, task.demand)
         if task.demand >= task.level + MIB:
             task.level, task.grew_at = task.demand, now
@@ -135,9 +134,8 @@ class Governor:
         if task.state in (State.RESIDUE, State.ENDED):
             return None
         if task.verdict is None and task.peak and not failed:
-            duration_s = max(now - task.started_at, 1e-3)
-            mean = int((task.byte_seconds + task.demand * (now - task.read_at)) / duration_s)
-            sample = Sample(task.peak, min(mean, task.peak), duration_s, task.request.memory)
+            task.accrue(now)
+            sample = Sample(task.peak, task.sustained, now - task.started_at, task.request.memory)
             self.sizing.learn(task.request, sample, now)
         self.sizing.habits(task.request).running.pop(task, None)
         task.demand = task.residue = residue

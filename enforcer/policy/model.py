@@ -124,7 +124,8 @@ class Task:
     residue: int = 0
     peak: int = 0
     read_at: float = 0.0
-    byte_seconds: float = 0.0
+    #: Integrals over time of the demand cubed and to the fourth power; see `sustained`.
+    moments: tuple[float, float] = (0.0, 0.0)
     #: The demand from which growth is next noticed, and when it last was.
     level: int = 0
     grew_at: float = -1e9
@@ -144,6 +145,16 @@ class Task:
     @property
     def backfill(self) -> bool:
         return self.request.backfill and not self.reserved
+
+    def accrue(self, now: float) -> None:
+        weight = float(self.demand) ** 3 * (now - self.read_at)
+        self.moments = self.moments[0] + weight, self.moments[1] + weight * self.demand
+        self.read_at = now
+
+    @property
+    def sustained(self) -> int:
+        """The high level that it holds for long: above the mean, yet blind to a short spike."""
+        return int(self.moments[1] / self.moments[0]) if self.moments[0] else self.demand
 
     def move(self, state: State, now: float) -> None:
         if state not in TRANSITIONS[self.state]:

@@ -1,7 +1,7 @@
 """Learns what each class needs."""
 
 from collections import deque
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import NamedTuple
 
 from enforcer.policy.ledger import Pool
@@ -23,7 +23,7 @@ class Sample(NamedTuple):
     """An attempt that ran to its end."""
 
     peak: int
-    mean: int
+    sustained: int
     duration_s: float
     declared: int | None
 
@@ -40,14 +40,16 @@ class Habits:
 
     def __init__(self) -> None:
         self.samples: deque[Sample] = deque(maxlen=SAMPLES)
-        #: The samples that are not taken for leaks.
-        self.normal: list[Sample] = []
+        #: The mean, and a high peak, of the samples that are not taken for leaks.
+        self.usual = Sample(0, 0, 0, None)
         self.high_peak = 0
         self.median_by_declared: dict[int | None, int] = {}
         #: What a kill suggested; it fades as tasks finish with less.
         self.raised = 0
         #: A task that is later than this does not behave as its class has.
         self.overdue_s = PROBATION_S
+        #: Its usual peak, over what it declares.
+        self.understatement = 0.0
         self.learned_at = 0.0
         self.running: dict[Task, None] = {}
         self._survey = (-1e9, 0)
@@ -56,13 +58,17 @@ class Habits:
         self.samples.append(sample)
         self.raised = max(min(self.raised, sample.peak), self.raised * 3 // 4)
         bound = OUTLIER * median_low(each.peak for each in self.samples)
-        self.normal = [each for each in self.samples if each.peak <= bound]
-        if 4 * len(self.normal) < 3 * len(self.samples) and len(self.samples) >= 8:
-            self.normal = list(self.samples)
-        peaks = sorted(each.peak for each in self.normal)
-        self.high_peak = peaks[len(peaks) * 9 // 10]
-        self.overdue_s = max(PROBATION_S, 2 * max(each.duration_s for each in self.normal))
-        alike = [each.peak for each in self.samples if each.declared == sample.declared]
+        normal = [each for each in self.samples if each.peak <= bound]
+        if 4 * len(normal) < 3 * len(self.samples) and len(self.samples) >= 8:
+            normal = list(self.samples)
+        peaks, levels, durations, _ = zip(*normal, strict=True)
+        self.usual = Sample(int(fmean(peaks)), int(fmean(levels)), fmean(durations), None)
+        self.high_peak = sorted(peaks)[len(peaks) * 9 // 10]
+        self.overdue_s = max(PROBATION_S, 2 * max(durations))
+        self.understatement = median_low(
+            each.peak / each.declared if each.declared else 0 for each in normal
+        )
+        alike = [each.sustained for each in self.samples if each.declared == sample.declared]
         if len(alike) >= 3:
             if len(self.median_by_declared) >= SAMPLES:
                 self.median_by_declared.clear()
@@ -80,6 +86,7 @@ class Sizing:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self._users: dict[int, dict[str, Habits]] = {}
+        self._understatements: dict[int, float] = {}
 
     def habits(self, request: Request) -> Habits:
         """Users share nothing here, so none can poison or crowd out another's classes."""
@@ -136,6 +143,14 @@ class Sizing:
         habits = self.habits(request)
         habits.add(sample)
         habits.learned_at = now
+        self._understatements.pop(request.user, None)
+
+    def understatement(self, user: int) -> float:
+        """From 1 to 2: how far this user's declarations have been seen to fall short."""
+        if user not in self._understatements:
+            worst = max(each.understatement for each in self._users[user].values())
+            self._understatements[user] = min(max(worst, 1), 2)
+        return self._understatements[user]
 
     def raise_class(self, request: Request, size: int) -> None:
         habits = self.habits(request)

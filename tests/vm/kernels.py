@@ -9,6 +9,7 @@ from pathlib import Path
 BUILD = Path(__file__).resolve().parents[2] / "build"
 SERIES = ("6.1", "6.12")
 MODULES = ("virtio_pci", "virtio_blk", "9pnet_virtio", "9p", "overlay", "crc32c_generic", "ext4")
+MODULES += ("loop",)
 # The releases that carry each series, so that Ubuntu and any Debian can fetch both.
 SUITES = {"6.1": "bookworm", "6.12": "trixie"}
 ARCHIVE = "http://deb.debian.org/debian"

@@ -3,11 +3,13 @@
  *   how=small|huge|populate|mlock|shared  the kind of memory taken from here on
  *   threads=N  take it with N threads         rate=N  at most N MiB a second
  *   grow=N     take N MiB more                free    give it all back
+ *   size=N     grow or shrink to N KiB        at=S    pause until S seconds after the start
  *   sleep=S    pause                          hold    pause until killed
  *   mark=PATH  create a file                  await=PATH  pause until it exists
  *   fork=N     go on in N children, and wait for them
  *   behead     go on in a second thread, while the main one exits
  *   report     print the seconds spent growing, and the longest pause in them
+ *   watch=PATH print the least MemAvailable seen, in KiB, until the file exists
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -24,7 +26,7 @@
 
 static const char *how = "small";
 static long threads = 1, regions;
-static double rate, spent, worst_pause;
+static double born, rate, spent, worst_pause;
 static struct { char *start; long size; } region[4096];
 
 static double now(void)
@@ -81,6 +83,36 @@ static void grow(long size)
 	spent += now() - began;
 }
 
+static void resize(long size)
+{
+	static char *start;
+	static long held;
+
+	if (!start)
+		start = mmap(0, 4096 * MIB, PROT_READ | PROT_WRITE,
+			     MAP_ANONYMOUS | MAP_NORESERVE | MAP_PRIVATE, -1, 0);
+	size &= ~4095L;
+	if (size < held)
+		madvise(start + size, held - size, MADV_DONTNEED);
+	madvise(start, 4096 * MIB, MADV_NOHUGEPAGE);
+	for (; held < size; held += 4096)
+		start[held] = 1;
+	held = size;
+}
+
+static void watch(const char *path)
+{
+	int meminfo = open("/proc/meminfo", O_RDONLY);
+	long least = 1L << 60, available;
+	char text[128] = "";
+
+	for (; access(path, F_OK); usleep(1000))
+		if (pread(meminfo, text, sizeof(text) - 1, 0) > 0 &&
+		    (available = atol(strstr(text, "MemAvailable:") + 13)) < least)
+			least = available;
+	dprintf(1, "%ld\n", least);
+}
+
 static void spread(int children)
 {
 	for (int i = 0; i < children; i++)
@@ -110,6 +142,13 @@ static void *obey(void *words)
 				munmap(region[regions - 1].start, region[regions - 1].size);
 		else if (!strcmp(verb, "sleep"))
 			usleep(atof(value) * 1e6);
+		else if (!strcmp(verb, "size"))
+			resize(atol(value) << 10);
+		else if (!strcmp(verb, "at"))
+			for (double left; (left = born + atof(value) - now()) > 0;)
+				usleep(left * 1e6);
+		else if (!strcmp(verb, "watch"))
+			watch(value);
 		else if (!strcmp(verb, "hold"))
 			for (;;)
 				pause();
@@ -132,5 +171,6 @@ static void *obey(void *words)
 
 int main(int argc, char **argv)
 {
+	born = now();
 	obey(argv + 1);
 }
