@@ -3,12 +3,13 @@
 import json
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
 from enforcer.protocol import Message
-from enforcer.units import KIB
+from enforcer.units import KIB, MIB
 
 #: Each script takes the schema from the version before it to its own. Only ever append.
 MIGRATIONS = (
@@ -109,20 +110,20 @@ class History:
 
     @staticmethod
     def _expire(connection: sqlite3.Connection, keep_s: float, keep: int, most: int) -> None:
-        """Age counts from the 1,000th latest attempt, so that a clock jump cannot empty it."""
+        """Age counts from the 20th latest attempt, so that a brief clock error removes nothing."""
         connection.execute(
             """
             DELETE FROM attempts
             WHERE number < (SELECT min(number) FROM attempts) + :most
               AND (number <= (SELECT max(number) FROM attempts) - :keep
                    OR ended_at < (SELECT min(ended_at) - :keep_s FROM
-                                  (SELECT ended_at FROM attempts ORDER BY number DESC LIMIT 1000)))
+                                  (SELECT ended_at FROM attempts ORDER BY number DESC LIMIT 20)))
             """,
             {"most": most, "keep": keep, "keep_s": keep_s},
         )
 
     def lessons(self) -> list[tuple[int, str, int, int, float, int | None]]:
-        """User, class, peak, sustained, duration and declaration of recent attempts, oldest first."""
+        """Recent attempts, oldest first: user, class, and the fields of a sample."""
         rows = self._open().execute(
             """
             SELECT uid, class, peak_bytes, sustained_bytes, duration_s, declared_bytes FROM (
@@ -135,3 +136,44 @@ class History:
             {"most": LESSONS},
         )
         return rows.fetchall()[::-1]
+
+
+class Filter(NamedTuple):
+    user: str | None = None
+    kind: str | None = None
+    outcome: str | None = None
+    since: float = 0
+
+
+def _select(path: str, wanted: Filter, query: str, **more: object) -> Iterator[sqlite3.Row]:
+    where = """ended_at >= :since AND coalesce(:user IN (user, CAST(uid AS TEXT)), 1)
+               AND coalesce(class = :kind, 1) AND coalesce(outcome = :outcome, 1)"""
+    given = {k: _text(v) if isinstance(v, str) else v for k, v in wanted._asdict().items()}
+    uri = "file:" + "".join(f"%{byte:02x}" for byte in os.fsencode(path)) + "?mode=ro"
+    with closing(sqlite3.connect(uri, uri=True)) as connection:
+        connection.row_factory = sqlite3.Row
+        yield from connection.execute(query.format(where=where), given | more)
+
+
+def latest(path: str, wanted: Filter, count: int) -> list[Message]:
+    query = "SELECT * FROM attempts WHERE {where} ORDER BY number DESC LIMIT :count"
+    return [dict(row) for row in _select(path, wanted, query, count=min(count, 1 << 62))][::-1]
+
+
+def trace(path: str, wanted: Filter) -> Iterator[Message]:
+    """The attempts that ran to their end, in the order in which they started."""
+    query = """SELECT * FROM attempts JOIN details USING (number)
+               WHERE outcome = 'finished' AND {where} ORDER BY ended_at - duration_s"""
+    for row in _select(path, wanted, query):
+        usage = [[second, held / KIB] for second, held in json.loads(row["usage"])]
+        peak, declared = row["peak_bytes"] / MIB, row["declared_bytes"]
+        # The true peak fell between two readings: most likely after the highest of them.
+        highest = max(usage, key=lambda step: step[1], default=None)
+        if highest:
+            highest[1] = peak
+        yield {
+            "class": f"{row['user']}/{row['class']}",
+            "reserved_mib": declared and declared / MIB,
+            "duration_s": row["duration_s"],
+            "usage": usage or [[0, peak]],
+        }

@@ -34,6 +34,11 @@ def parse_size(value: object) -> Size:
         if percent and float(number) <= 100:
             return Size(share=float(number) / 100)
         scale = 1024 ** ("kmgtp".index(unit) + 1) if unit else 1
+        if found[0] == number and 0 < float(number) < 64 * KIB:
+            # Far more often a forgotten unit than a few bytes.
+            raise EnforcerError(
+                f"{quoted(value)} has no unit", f'write "{number}M", "{number}G" or "{number}%"'
+            )
         whole_bytes = unit or "." not in number
         if not percent and whole_bytes and float(number) * scale < UNLIMITED:
             return Size(int(float(number) * scale))

@@ -67,6 +67,8 @@ def batch_file(data):
         reader = Reader(file.fileno(), "jobs")
         while not reader.ended:
             assert all(line.command and "\0" not in line.command for line in reader.read())
+    if reader.error:
+        raise reader.error
 
 
 def trace_file(data):

@@ -40,6 +40,8 @@ class Reader:
     def __init__(self, fd: int, name: str) -> None:
         self.fd, self._name = fd, name
         self.ended = False
+        #: A bad line ends the input; the lines before it are still returned.
+        self.error: EnforcerError | None = None
         utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
         self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
         self._partial = ""
@@ -64,9 +66,11 @@ class Reader:
                 problem = getattr(error, "problem", error)
                 fix = "write: [--class C] [--memory SIZE] [--max SIZE] [--name N] -- COMMAND"
                 where = f"{self._name}: line {self._number}"
-                raise EnforcerError(
+                self.ended = True
+                self.error = EnforcerError(
                     printable(f"{where}: {problem}"[:300]), getattr(error, "fix", fix)
-                ) from None
+                )
+                break
         return lines
 
     def _parse(self, text: str) -> Line | None:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, cast
@@ -38,6 +39,7 @@ class Runner:
         self._active: dict[Task, Job] = {}
         self._group = os.urandom(6).hex()
         self._window = 1 if plan.jobs == 1 else plan.jobs + LOOK_AHEAD * (not client.unmanaged)
+        self._retry_at = 0.0
         self.total = self.skipped = 0
         #: Set it to start nothing more.
         self.stopping = False
@@ -55,23 +57,19 @@ class Runner:
         """`report` gets each ended attempt, and whether it is the line's last."""
         reader = self._reader
         while self._active or (not self.stopping and (self._pending or not reader.ended)):
-            room = not self.stopping and len(self._active) < self._window
             # A few at a time, so that the first lines start while the rest are being queued.
-            for _ in range(min(8, len(self._pending), self._window - len(self._active)) * room):
-                self._submit(self._pending.popleft(), report)
-            room = room and len(self._active) < self._window
-            hungry = room and not self._pending and not reader.ended
-            idle = not self._active and not hungry
-            timeout_s = 0 if idle or (room and self._pending) else 0.5
+            for _ in range(8):
+                if self._pending and self._has_room():
+                    self._submit(self._pending.popleft(), report)
+            hungry = self._has_room() and not self._pending and not reader.ended
+            over = not self._active and (self.stopping or (reader.ended and not self._pending))
+            timeout_s = 0 if over or (self._pending and self._has_room()) else 0.5
             for task in self._client.poll(timeout_s, reader.fd if hungry else None):
                 if task.state == "ended" and task in self._active:
                     self._ended(self._active.pop(task), task, report)
             if hungry and select.select([reader.fd], [], [], 0)[0]:
                 self.add(reader.read())
             tick()
-
-    def end_input(self) -> None:
-        self._reader.ended = True
 
     def stop(self) -> None:
         """Ends the running attempts and withdraws the rest."""
@@ -82,7 +80,7 @@ class Runner:
         plan, line, attempts = self._plan, job.line, job.attempts
         options = cast(Options, {**plan.options, **line.options, "backfill": attempts.backfill})
         options["memory"] = attempts.memory or options.get("memory")
-        job = job._replace(logs=self._journal.new_logs(line))
+        job = job._replace(logs=job.logs or self._journal.new_logs(line))
         asked = submission(["sh", "-c", line.command], options)
         shell = plan.env.get("SHELL") or "/bin/sh"
         streams = (os.devnull, job.logs + ".out", job.logs + ".err")
@@ -90,22 +88,29 @@ class Runner:
         task = Task(asked._replace(group=self._group, slots=plan.jobs), launch)
         try:
             self._active[self._client.add(task)] = job
+        except NoDaemon:
+            self.stopping = True
         except Refused as error:
-            if error.problem.startswith("too many tasks") and self._active:
-                self._window = len(self._active)
+            if error.problem.startswith("too many tasks"):
+                self._retry_at = time.monotonic() + 0.5
                 self._pending.appendleft(job)
             else:
                 task.state, task.error = "ended", error
                 self._ended(job, task, report)
+
+    def _has_room(self) -> bool:
+        held_off = self.stopping or time.monotonic() < self._retry_at
+        return len(self._active) < self._window and not held_off
 
     def _ended(self, job: Job, task: Task, report: Callable[[Job, Task, bool], None]) -> None:
         if isinstance(task.error, NoDaemon):
             self.stopping = True
         if self.stopping and task.returncode is None:
             return
-        self._journal.record(job.line, job.logs, task)
         verdict = None if self.stopping else task.verdict
         again = bool(verdict and job.attempts.again(verdict["cause"], verdict["next_memory_bytes"]))
         if again:
-            self._pending.appendleft(job)
+            self._pending.appendleft(job._replace(logs=""))
+        # A line counts as done only once its output has been passed on.
         report(job, task, not again)
+        self._journal.record(job.line, job.logs, task)

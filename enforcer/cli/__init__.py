@@ -7,7 +7,17 @@ import click
 
 from enforcer.errors import EnforcerError
 
-COMMANDS = ("daemon", "run", "batch", "inspect", "cancel", "check", "simulate", "release")
+COMMANDS = (
+    "daemon",
+    "run",
+    "batch",
+    "inspect",
+    "cancel",
+    "history",
+    "check",
+    "simulate",
+    "release",
+)
 
 
 class Commands(click.Group):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import stat
 import sys
@@ -14,7 +15,7 @@ from enforcer.batch.journal import Journal
 from enforcer.batch.lines import Reader
 from enforcer.batch.report import Report, summary
 from enforcer.batch.runner import Plan, Runner
-from enforcer.cli.launching import connect, given_environment, say
+from enforcer.cli.launching import connect, given_environment, prepare_process, say
 from enforcer.cli.options import receipt_option, task_options
 from enforcer.cli.relay import die_by
 from enforcer.client.client import Options
@@ -44,13 +45,7 @@ def _run(runner: Runner, report: Report) -> tuple[int | None, EnforcerError | OS
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, on_signal)
     try:
-        try:
-            runner.run(report.attempt_ended, tick)
-        except EnforcerError:
-            # A bad line on a pipe: those before it are still owed their run.
-            runner.end_input()
-            runner.run(report.attempt_ended, tick)
-            raise
+        runner.run(report.attempt_ended, tick)
     except BrokenPipeError:
         die_by(signal.SIGPIPE)
     except (EnforcerError, OSError) as error:
@@ -85,14 +80,18 @@ def command(
     A line may begin with --class, --memory, --max or --name, followed by " -- ".
     The exit status is the number of lines that did not succeed, up to 101.
     """
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    prepare_process()
     regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
     name = str(file.name) if regular and file.fileno() else "stdin"
     reader, lines = Reader(file.fileno(), name), []
     while regular and not reader.ended:
         lines += reader.read()
+    if reader.error:
+        raise reader.error
     options["wait"] = options.get("wait") or "30d"
     at_once = len(os.sched_getaffinity(0)) if jobs is None else jobs or MOST_JOBS
+    # Each running job costs this process up to two descriptors.
+    at_once = max(1, min(at_once, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 16) // 2))
     client = connect(or_unprotected=False)
     try:
         journal = Journal(Path(logs or f"{name}.logs"), resume)
@@ -104,8 +103,12 @@ def command(
     interrupt, problem = _run(runner, report)
     account = report.receipt()
     say(summary(account, str(journal.folder)))
-    if receipt:
-        print(json.dumps(account, indent=2), file=receipt, flush=True)
+    problem = problem or reader.error
+    try:
+        if receipt:
+            print(json.dumps(account, indent=2), file=receipt, flush=True)
+    except OSError as error:
+        problem = error
     if interrupt:
         die_by(interrupt)
     if problem or runner.stopping:

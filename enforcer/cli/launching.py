@@ -1,6 +1,8 @@
 """What `run` and `batch` share."""
 
 import os
+import signal
+import sys
 from contextlib import suppress
 
 import click
@@ -19,6 +21,16 @@ def given_environment() -> dict[str, str]:
     with open("/proc/self/environ", "rb") as file:
         entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
     return {key: value for key, equals, value in entries if key and equals}
+
+
+def prepare_process() -> None:
+    """Undoes what a caller can do that would confuse a parent of tasks."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # These close on exec, so a stream that the caller closed is closed for the command too.
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        name = ("stdin", "stdout", "stderr")[fd]
+        setattr(sys, name, open(fd, "w" if fd else "r", closefd=False))  # noqa: SIM115
+    os.close(fd)
 
 
 def connect(or_unprotected: bool) -> Client:

@@ -8,7 +8,7 @@ from typing import IO, NoReturn, Unpack
 
 import click
 
-from enforcer.cli.launching import connect, given_environment, say
+from enforcer.cli.launching import connect, given_environment, prepare_process, say
 from enforcer.cli.options import receipt_option, task_options
 from enforcer.cli.relay import Relay, die_by
 from enforcer.client.child import Launch, become
@@ -69,14 +69,14 @@ def attempt_all(client: Client, asked: Submission, launch: Launch, retries: int)
         if not verdict or not attempts.again(verdict["cause"], verdict["next_memory_bytes"]):
             break
         say(f"attempt {attempts.number}, with {format_size(attempts.memory or 0)}")
-        asked = asked._replace(memory=str(attempts.memory), backfill=attempts.backfill)
+        asked = asked._replace(memory=f"{attempts.memory}B", backfill=attempts.backfill)
     if spool:
         spool.pass_on()
     return tasks
 
 
 def exit_status(task: Task) -> int:
-    more_would_help = task.verdict and task.verdict["cause"] != Cause.MAX
+    more_would_help = task.cause not in (None, Cause.MAX)
     if task.status == KILLED and more_would_help and "CUE_FRAME_ID" in os.environ:
         return OPENCUE_MEMORY_FAILURE
     return task.status
@@ -107,7 +107,7 @@ def command(
         raise click.UsageError("--exec leaves no process to retry or to write a receipt")
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    prepare_process()
     asked, launch = submission(words, options), Launch(words, env=given_environment())
     client = connect(or_unprotected)
     if replace:
@@ -123,6 +123,6 @@ def command(
         die_by(signal.SIGPIPE)
     except OSError as error:
         raise EnforcerError(f"cannot write the output: {error.strerror}") from None
-    if not task.verdict and task.returncode is not None and task.returncode < 0:
+    if not task.cause and task.returncode is not None and task.returncode < 0:
         die_by(-task.returncode)
     os._exit(exit_status(task))

@@ -22,10 +22,11 @@ def _figures(result: Result) -> Message:
 
 
 def _row(title: str, result: Result, hard: Result) -> list[str]:
-    speed = hard.makespan_s / result.makespan_s if result.makespan_s else 1
+    comparable = result.makespan_s and result.completed == hard.completed
+    speed = f"{hard.makespan_s / result.makespan_s:.2f}x" if comparable else "-"
     counts = (result.completed, result.failed, result.kills, result.kills_within_reservation)
     lost = f"{result.lost_work_s / (result.work_s or 1):.1%}"
-    return [title, format_duration(result.makespan_s), f"{speed:.2f}x", *map(str, counts), lost]
+    return [title, format_duration(result.makespan_s), speed, *map(str, counts), lost]
 
 
 @click.command()

@@ -13,11 +13,14 @@ from enforcer.client.child import Child, Launch, Stream
 from enforcer.client.connection import Connection
 from enforcer.client.task import Task
 from enforcer.errors import EnforcerError, NoDaemon, Refused
+from enforcer.kernel import files
 from enforcer.protocol import Message, Submission
 from enforcer.units import parse_duration
 
 PATIENCE_S = 10.0
 RETRY_S = 0.2
+#: How many times the patience a task that is queued, or was killed, waits for a restart.
+QUEUED, KILLED = 6, 2
 
 
 class Options(TypedDict, total=False):
@@ -33,6 +36,10 @@ class Options(TypedDict, total=False):
     wait: str | float | None
 
 
+def _size_text(size: str | int | None) -> str | None:
+    return size if size is None or isinstance(size, str) else f"{int(size)}B"
+
+
 def submission(command: Sequence[str], options: Options) -> Submission:
     memory, most, wait = options.get("memory"), options.get("max"), options.get("wait")
     return Submission(
@@ -41,8 +48,8 @@ def submission(command: Sequence[str], options: Options) -> Submission:
         name=options.get("name"),
         kind=options.get("kind"),
         pool=options.get("pool"),
-        memory=None if memory is None else str(memory),
-        max=None if most is None else str(most),
+        memory=_size_text(memory),
+        max=_size_text(most),
         priority=options.get("priority"),
         backfill=options.get("backfill", False),
         wait_s=protocol.DEFAULT_WAIT_S if wait is None else parse_duration(wait),
@@ -83,12 +90,14 @@ class Client:
         launched = [task for task in self._tasks if task.launch and not task.cancelled]
         for task in sorted(launched, key=lambda task: task.state == "running"):
             task.cancelled = True
-            if task.id:
+            if task.id and self._connection:
                 with suppress(EnforcerError):
                     self.cancel(task.id)
-            elif task.state == "waiting":
+            if task.id and self._connection:
+                continue
+            if task.state == "waiting":
                 self._end(task)
-            elif task.pid:
+            elif task.pid and task.state == "running":
                 os.kill(task.pid, signal.SIGTERM)
 
     def inspect(self, task: str | None = None) -> Message:
@@ -222,7 +231,11 @@ class Client:
         ready = dict(poller.poll(min(max(0, min(times) - now), 3600) * 1000 if times else None))
         for fd in ready.keys() & running.keys():
             if running[fd].id:
-                running[fd].overdue_at = time.monotonic() + self._patience_s
+                end = os.waitid(os.P_PIDFD, fd, os.WEXITED | os.WNOWAIT)
+                killed = end and end.si_code == os.CLD_KILLED and end.si_status == signal.SIGKILL
+                running[fd].overdue_at = time.monotonic() + self._patience_s * (
+                    KILLED if killed else 1
+                )
             else:
                 self._end(running[fd])
         if self._connection and self._connection.fileno() in ready:
@@ -242,12 +255,34 @@ class Client:
             case "admitted" if self._connection and not task.cancelled:
                 self._admitted(task)
             case "started":
+                task.cgroup = event["cgroup"]
                 self._started(task)
             case "failed":
                 self._end(task, Refused(event["problem"], event["fix"]))
+            case "ended" if self._missed_its_turn(task, event["receipt"]):
+                self._withdraw(task)
+                self._send_again(task)
             case "ended":
                 task.receipt = event["receipt"]
                 self._end(task)
+
+    def _missed_its_turn(self, task: Task, receipt: Message) -> bool:
+        """It was admitted while this process was stopped or busy, and has time to queue again."""
+        in_time = time.monotonic() < task.wait_until and not task.cancelled
+        return receipt["outcome"] == "timeout" and bool(receipt["duration_s"]) and in_time
+
+    def _withdraw(self, task: Task) -> None:
+        if task.child:
+            task.child.collect()
+        self._by_id.pop(task.id, None)
+        task.id, task.state, task.child = "", "waiting", None
+
+    def _send_again(self, task: Task) -> None:
+        try:
+            if self._connection:
+                self._send(task)
+        except Refused as error:
+            self._end(task, error)
 
     def _admitted(self, task: Task) -> None:
         task.state = "starting"
@@ -300,12 +335,9 @@ class Client:
                 self._take(event)
         for task in self._tasks:
             if task.state != "running":
-                if task.child:
-                    task.child.collect()
-                self._by_id.pop(task.id, None)
                 self._stale += [task.id] * (task.state == "starting")
-                task.id, task.state, task.child = "", "waiting", None
-                latest = time.monotonic() + self._patience_s
+                self._withdraw(task)
+                latest = time.monotonic() + self._patience_s * QUEUED
                 task.overdue_at = min(task.overdue_at or latest, latest)
 
     def _retry(self) -> None:
@@ -324,15 +356,15 @@ class Client:
             if task.cancelled and task.state == "waiting":
                 self._end(task)
             elif not task.id and task.state == "waiting":
-                try:
-                    self._send(task)
-                except Refused as error:
-                    self._end(task, error)
+                self._send_again(task)
             elif task.id and not connection.request("attach", task=task.id)["known"]:
                 del self._by_id[task.id]
                 task.id, task.overdue_at = "", None
                 if task.child is None:
                     self._end(task)
+            elif task.cancelled:
+                with suppress(Refused):
+                    connection.request("cancel", task=task.id)
 
     def _give_up_overdue(self) -> None:
         now = time.monotonic()
@@ -344,5 +376,7 @@ class Client:
             except NoDaemon:
                 self._disconnect()
             if task.state != "ended":
+                with suppress(OSError):
+                    task.notice = files.notice(task.cgroup) if task.cgroup else None
                 gone = NoDaemon("the daemon went away before the task started", "start it again")
                 self._end(task, None if task.state == "running" else gone)

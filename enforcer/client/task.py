@@ -29,6 +29,9 @@ class Task:
         self.child: Child | None = None
         self.wait_until = 0.0
         self.cancelled = False
+        self.cgroup: str | None = None
+        #: The cause posted on its cgroup, which is read if no daemon is there to tell it.
+        self.notice: str | None = None
         #: When to stop waiting for a daemon that has not been heard from.
         self.overdue_at: float | None = None
 
@@ -38,16 +41,23 @@ class Task:
         return self.receipt["verdict"] if self.receipt else None
 
     @property
+    def cause(self) -> str | None:
+        """Why enforcer stopped the task, or never admitted it."""
+        return self.verdict["cause"] if self.verdict else self.notice
+
+    @property
     def explanation(self) -> str | None:
+        if self.notice:
+            return f"task {self.id} was stopped ({self.notice}); no daemon is there to say more"
         return explanation.explain(self.receipt) if self.receipt and self.verdict else None
 
     @property
     def status(self) -> int:
         """As `enforcer run` would exit. A verdict outranks the command's own status."""
-        if verdict := self.verdict:
-            if verdict["cause"] in OFFENCES:
+        if self.cause:
+            if self.cause in OFFENCES:
                 return KILLED
-            return CANCELLED if verdict["cause"] == Cause.CANCELLED else TRY_AGAIN
+            return CANCELLED if self.cause == Cause.CANCELLED else TRY_AGAIN
         if self.returncode is None:
             return FAILED
         return self.returncode if self.returncode >= 0 else 128 - self.returncode

@@ -13,8 +13,9 @@ from enforcer.policy.model import Request
 from enforcer.protocol import Submission
 from enforcer.units import UNLIMITED, parse_reservation, parse_size, quoted
 
-_WRAPPERS = {"env", "nice", "ionice", "nohup", "time", "exec", "stdbuf", "setsid"}
-_PREAMBLE = {"cd", "set", "export", "source", ".", "module", "mkdir", "trap", "ulimit"}
+_WRAPPERS = {"env", "nice", "ionice", "nohup", "time", "timeout", "exec", "stdbuf", "setsid"}
+_WRAPPERS |= {"taskset", "chrt", "numactl"}
+_PREAMBLE = {"cd", "set", "export", "source", ".", "module", "mkdir", "trap", "ulimit", "[", "test"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _SCRIPTED = re.compile(r"(python|perl|ruby|node|Rscript|java|julia|(ba|da|z|k)?sh)[0-9.]*")
 
@@ -24,17 +25,28 @@ class User(NamedTuple):
     name: str
 
 
+def _script_of(command: list[str]) -> str | None:
+    """The text in `sh -c TEXT`."""
+    shell = len(command) > 2 and os.path.basename(command[0]) in _SHELLS
+    return command[2] if shell and re.fullmatch(r"-[a-z]*c", command[1]) else None
+
+
 def tool_of(command: list[str]) -> list[str]:
     """The tool and its subcommand, script or module: what tasks of one class have in common."""
-    words = [word for word in command if not re.match(r"\w+=", word)]
-    while len(words) > 1 and (os.path.basename(words[0]) in _WRAPPERS or words[0][:1] == "-"):
-        del words[0]
+    words, wrapped = command, False
+    while words and (
+        re.match(r"\w+=", words[0])
+        or os.path.basename(words[0]) in _WRAPPERS
+        or (wrapped and re.fullmatch(r"-.*|[0-9][0-9.,-]*[smhd]?", words[0]))
+    ):
+        words, wrapped = words[1:], True
+    if (text := _script_of(words)) is not None:
+        steps = (step.split() for step in re.split(r"[;&|()\n]", re.sub("[\"']", "", text)))
+        tools = (tool_of(step) for step in steps if step and step[0] not in _PREAMBLE)
+        return next((tool for tool in tools if tool != ["task"]), ["task"])
     if not words:
         return ["task"]
     tool, rest = os.path.basename(words[0]) or "task", words[1:]
-    if tool in _SHELLS and len(rest) > 1 and re.fullmatch(r"-[a-z]*c", rest[0]):
-        steps = (step.split() for step in re.split(r"[;&|()\n]", re.sub("[\"']", "", rest[1])))
-        return tool_of(next((step for step in steps if step and step[0] not in _PREAMBLE), []))
     if _SCRIPTED.fullmatch(tool):
         script = next((word for word in rest if not word.startswith("-")), "")
         return [tool, os.path.basename(script)] if re.fullmatch(r"[\w./-]+", script) else [tool]
@@ -50,7 +62,8 @@ def _open_to(match: Match, user: User) -> bool:
 
 
 def _matches(match: Match, user: User, command: list[str], env: Mapping[str, str]) -> bool:
-    spellings = (" ".join(command), tool_of(command)[0], " ".join(tool_of(command)))
+    tool = tool_of(command) if match.command else [""]
+    spellings = (_script_of(command) or " ".join(command), tool[0], " ".join(tool))
     return (
         _open_to(match, user)
         and (not match.command or _any(match.command, *spellings))

@@ -5,14 +5,14 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from enforcer.config import values
 from enforcer.config.model import Config, Match, Settings, TaskClass
 from enforcer.errors import EnforcerError
 from enforcer.policy.model import Rules
-from enforcer.units import KIB, Size, parse_duration, printable
+from enforcer.units import KIB, Size, parse_duration, parse_size, printable
 
 DEFAULT_FILE = "/etc/enforcer/enforcer.toml"
 MOST_BYTES = 256 * KIB
@@ -24,7 +24,7 @@ Keys = Mapping[str, tuple[str, values.Reader]]
 
 SECTIONS: dict[str, Keys] = {
     "host": {
-        "floor": ("floor", values.size),
+        "floor": ("floor", parse_size),
         "kill_attempts": ("kill_attempts", values.integer(1, 100)),
         "kill_window": ("kill_window_s", values.positive_duration),
         "max_freeze": ("max_freeze_s", parse_duration),
@@ -57,7 +57,7 @@ DEFAULT_KEYS: Keys = {
     "max": ("max", values.optional_size),
     "overboard": ("overboard", values.overboard),
     "priority": ("priority", values.priority),
-    "swap": ("swap", values.size),
+    "swap": ("swap", parse_size),
     "stop_signal": ("stop_signal", values.signal_number),
     "grace": ("grace_s", parse_duration),
 }
@@ -74,7 +74,7 @@ MATCH_KEYS: Keys = {
 }
 CLASS_KEYS: Keys = {
     "name": ("name", values.name),
-    "match": ("match", lambda value: Match(**_read(value, MATCH_KEYS))),
+    "match": ("match", lambda value: _read(value, MATCH_KEYS)),
     **DEFAULT_KEYS,
 }
 
@@ -168,7 +168,10 @@ class Draft:
                 if (name := read["name"]) in here:
                     raise EnforcerError("named twice in one file", "merge the two, or rename one")
             here.add(name)
-            self._classes.setdefault(name, {}).update(read)
+            known = self._classes.setdefault(name, {"match": Match()})
+            match = read.get("match", {})
+            match["env"] = tuple(dict(known["match"].env + match.get("env", ())).items())
+            known |= read | {"match": replace(known["match"], **match)}
             self._places[name] = f"{path}: [[class]]: {name}"
 
     def finish(self) -> Config:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from enforcer.errors import EnforcerError
 from enforcer.protocol import MOST_PRIORITY
-from enforcer.units import KIB, Size, parse_duration, parse_size, quoted
+from enforcer.units import Size, parse_duration, parse_size, quoted
 
 Reader = Callable[[object], object]
 
@@ -50,21 +50,10 @@ def patterns(value: object) -> tuple[str, ...]:
     return tuple(str(item) if type(item) is int else text(item) for item in each)
 
 
-def size(value: object) -> Size:
-    """A bare small number is far more often a forgotten unit than a few bytes."""
-    parsed = parse_size(value)
-    if 0 < parsed.fixed < 64 * KIB and _word(value).isdigit():
-        raise EnforcerError(
-            f"{quoted(value)} has no unit, and would be bytes",
-            f'write "{parsed.fixed}M", "{parsed.fixed}G" or "{parsed.fixed}%"',
-        )
-    return parsed
-
-
 def positive_size(value: object) -> Size:
-    if not any(size(value)):
+    if not any(parse_size(value)):
         raise EnforcerError("nothing fits in 0 bytes", "give a larger size, or remove the key")
-    return size(value)
+    return parse_size(value)
 
 
 def optional_size(value: object) -> Size | None:
@@ -74,7 +63,7 @@ def optional_size(value: object) -> Size | None:
 def fixed_size(value: object) -> int:
     if positive_size(value).share:
         raise EnforcerError("a percentage has no meaning here", 'write a size, like "256M"')
-    return size(value).fixed
+    return parse_size(value).fixed
 
 
 def positive_duration(value: object) -> float:

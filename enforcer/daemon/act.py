@@ -17,6 +17,7 @@ MOST_PROCESSES = 24
 def set_up(cgroup: Cgroup, task: Task) -> None:
     cgroup.write("memory.oom.group", 1)
     cgroup.write("memory.low", task.reserved)
+    tree.limit_processes(cgroup, share=1 / 3)
     if cgroup.has("memory.swap.max"):
         cgroup.write("memory.swap.max", task.request.swap)
 
@@ -87,20 +88,30 @@ def _testify(handle: Handle, cage: Cage) -> list[int]:
     if handle.task.verdict and handle.processes is None:
         handle.processes = top_consumers(pids)
         record(handle, cage)
+        with unless_gone():
+            cage.cgroup.set_notice(handle.task.verdict.cause)
     return pids
 
 
-def stop(handle: Handle, cage: Cage) -> None:
-    for each in members(cage.cgroup, _testify(handle, cage)):
-        each.signal(handle.task.request.stop_signal)
+def stop(handle: Handle, cage: Cage, workers: Workers) -> None:
+    pids = _testify(handle, cage)
+
+    def signal_all() -> None:
+        for first in range(0, len(pids), 256):
+            for each in members(cage.cgroup, pids[first : first + 256]):
+                each.signal(handle.task.request.stop_signal)
+
+    workers.do(signal_all)
 
 
 def kill(handle: Handle, cage: Cage, reapers: Workers) -> None:
     """The one routine that kills a task."""
-    pids = _testify(handle, cage)
-    cage.watch.doom()
-    with unless_gone():
-        cage.cgroup.write("cgroup.kill", 1)
+    try:
+        pids = _testify(handle, cage)
+    finally:
+        cage.watch.doom()
+        with unless_gone():
+            cage.cgroup.write("cgroup.kill", 1)
 
     def release_memory() -> None:
         # Only a process that has been killed can be reaped, so a reused pid is harmless.

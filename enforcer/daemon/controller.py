@@ -5,12 +5,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from enforcer import explanation
 from enforcer.config.model import Config
 from enforcer.daemon import act, log, observe, pools, tree, views
 from enforcer.daemon.handle import Handle
-from enforcer.daemon.loop import Alarm, Loop, Workers
+from enforcer.daemon.loop import Alarm, Loop, Workers, shielded
 from enforcer.daemon.pools import PoolGroup
 from enforcer.daemon.sensor import Sensor
 from enforcer.daemon.site import Site
@@ -113,7 +114,7 @@ class Controller:
         actions.sort(key=lambda action: action.do is not Do.KILL)
         pairs = [(do, self.handles[task.id]) for do, task in actions]
         for do, handle in pairs:
-            self._perform(do, handle)
+            shielded(partial(self._perform, do, handle))
         for handle in woken:
             if handle.cage and handle.task.state in (*ACTIVE, State.STOPPING):
                 act.adjust(handle.task, handle.cage)
@@ -122,12 +123,13 @@ class Controller:
         pools = governor.pools.values()
         self.sensor.arm_host(governor.host.room(pools) if governor.tasks else None)
         for do, handle in pairs:
-            self._report(do, handle)
-            self.on_action(do, handle)
+            shielded(partial(self._report, do, handle))
+            shielded(partial(self.on_action, do, handle))
+        self._awake = self._awake or governor.more_to_admit
         if any(pool.frozen or pool.returning(now) for pool in pools):
             self._tick.within(RELEASE_TICK_S)
         for callback in self.after_step:
-            callback(now)
+            shielded(partial(callback, now))
 
     def _observe(self, now: float) -> list[Handle]:
         governor, handles = self.governor, self.handles
@@ -178,7 +180,7 @@ class Controller:
             case Do.KILL:
                 act.kill(handle, cage, self._reapers)
             case Do.STOP:
-                act.stop(handle, cage)
+                act.stop(handle, cage, self._reapers)
             case Do.ADJUST:
                 act.adjust(task, cage)
             case Do.BACK:

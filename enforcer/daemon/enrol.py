@@ -5,7 +5,7 @@ import pwd
 from typing import NamedTuple
 
 from enforcer.daemon import act, records, tree
-from enforcer.daemon.handle import Handle, Identity
+from enforcer.daemon.handle import Handle
 from enforcer.errors import Refused
 from enforcer.kernel import cgroup, process
 from enforcer.kernel.cgroup import Cgroup
@@ -17,7 +17,7 @@ MOST_GENERATIONS = 64
 class Caller(NamedTuple):
     uid: int
     name: str
-    identity: Identity
+    process: Process
     #: The task that it is itself part of.
     inside: str | None
 
@@ -30,13 +30,17 @@ def user_name(uid: int) -> str:
 
 
 def task_of(pid: int) -> str | None:
-    below_pool = cgroup.path_of(pid).partition(f"/{tree.ROOT}/{tree.POOL_PREFIX}")[2]
+    below_pool = (
+        cgroup.path_of(pid)
+        .removesuffix(" (deleted)")
+        .partition(f"/{tree.ROOT}/{tree.POOL_PREFIX}")[2]
+    )
     return below_pool.split("/")[1] if "/" in below_pool else None
 
 
 def identify(pid: int, uid: int) -> Caller:
     try:
-        return Caller(uid, user_name(uid), Identity(pid, Process(pid).start_time()), task_of(pid))
+        return Caller(uid, user_name(uid), Process(pid), task_of(pid))
     except OSError:
         raise Refused(
             "the daemon cannot see the calling process",
@@ -48,10 +52,11 @@ def _check(leader: Process, caller: Caller) -> None:
     status = process.status(leader.pid)
     pid = leader.pid
     for _ in range(MOST_GENERATIONS):
-        if pid in (caller.identity.pid, 0):
+        if pid in (caller.process.pid, 0):
             break
         pid = process.status(pid).parent
-    if pid != caller.identity.pid or (caller.uid and status.uid != caller.uid):
+    ours = pid == caller.process.pid and caller.process.alive()
+    if not ours or (caller.uid and status.uid != caller.uid):
         raise Refused(
             f"process {leader.pid} is not yours", "enrol yourself or one of your descendants"
         )
@@ -61,8 +66,8 @@ def _check(leader: Process, caller: Caller) -> None:
 
 def move_in(handle: Handle, leader: Process, caller: Caller, pool: Cgroup) -> Cgroup:
     _check(leader, caller)
-    handle.leader_id = Identity(leader.pid, leader.start_time())
-    handle.owner_id = caller.identity if caller.identity != handle.leader_id else None
+    handle.leader_pid = leader.pid
+    handle.owner_pid = caller.process.pid if caller.process.pid != leader.pid else None
     # Others may pass through but not read, which keeps the record's command line private.
     group = pool.child(handle.task.id, 0o711)
     try:

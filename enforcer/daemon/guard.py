@@ -8,6 +8,7 @@ import os
 import select
 import sys
 import time
+from contextlib import suppress
 
 from enforcer.daemon import tree
 from enforcer.kernel import bpf, libc
@@ -30,7 +31,8 @@ class Guard:
             if not select.select([0], [], [], SILENCE_S)[0]:
                 self._stand_in(until=[0])
                 if (heard := _hear()) and QUIT not in heard:
-                    os.write(0, RESUMED)
+                    with suppress(OSError):
+                        os.write(0, RESUMED)
             else:
                 heard = _hear()
             if QUIT in heard:
@@ -89,7 +91,7 @@ class Guard:
             with unless_gone():
                 for task in Cgroup(path).children():
                     if doomed.get(task.id) == bpf.C.DOOM_LAST_LINE:
-                        task.set_note("last_line", b"1")
+                        task.set_notice("last_line")
                     if task.id in doomed and task.populated():
                         task.write("cgroup.kill", 1)
 

@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from enforcer.daemon.knob import Knob
 from enforcer.daemon.sensor import Watch
@@ -14,11 +13,6 @@ from enforcer.protocol import Message
 
 Listener = Callable[[Message], None]
 TIMELINE_POINTS = 128
-
-
-class Identity(NamedTuple):
-    pid: int
-    start_time: int
 
 
 class Timeline:
@@ -73,8 +67,8 @@ class Handle:
     #: The task ends when its leader does, and is abandoned when its owner does.
     leader: Process | None = None
     owner: Process | None = None
-    leader_id: Identity | None = None
-    owner_id: Identity | None = None
+    leader_pid: int | None = None
+    owner_pid: int | None = None
     wait_status: int | None = None
     timeline: Timeline = field(default_factory=Timeline)
     #: The top consumers in it and beside it when its verdict fell.

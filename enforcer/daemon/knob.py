@@ -39,8 +39,9 @@ class Knob:
         return value
 
     def _write_slowly(self) -> None:
-        self._busy, value = True, self.value
-        self._workers.ask(lambda: self._write(value), self._written)
+        self._busy = True
+        # The value is taken when its turn comes: an old wall could be under the usage by then.
+        self._workers.ask(lambda: self.value and self._write(self.value), self._written)
 
     def _written(self, written: int | Exception) -> None:
         self._busy = False

@@ -61,7 +61,7 @@ class Lifecycle:
         self._unstarted.pop(handle, None)
         pool = self._controller.pools[handle.task.request.pool].cgroup
         work = partial(enrol.move_in, handle, leader, caller, pool)
-        self._movers.ask(work, partial(self._moved_in, handle, leader))
+        self._movers.ask(work, partial(self._moved_in, handle, leader, caller.process))
 
     def stop(self, handle: Handle, cause: Cause) -> None:
         self._governor.stop(handle.task, cause, time.monotonic())
@@ -78,7 +78,9 @@ class Lifecycle:
         if handle.receipt:
             self._deliver(handle)
 
-    def enclose(self, handle: Handle, cgroup: Cgroup, leader: Process | None) -> None:
+    def enclose(
+        self, handle: Handle, cgroup: Cgroup, leader: Process | None, owner: Process | None
+    ) -> None:
         """Begins to watch a task that is in its cgroup."""
         controller, task = self._controller, handle.task
         events_fd = cgroup.open("cgroup.events")
@@ -93,24 +95,22 @@ class Lifecycle:
         if leader:
             handle.leader = leader
             self._loop.watch(leader.fd, partial(self._on_leader_exit, handle))
-        elif handle.leader_id:
+        elif handle.leader_pid:
             self._on_leader_exit(handle)
-        if handle.owner_id:
-            handle.owner = self._watch_owner(handle, Process.find(*handle.owner_id))
-
-    def _watch_owner(self, handle: Handle, owner: Process | None) -> Process | None:
-        if owner is None:
-            self.stop(handle, Cause.ABANDONED)
-        else:
+        if owner:
+            handle.owner = owner
             self._loop.watch(owner.fd, partial(self._on_owner_exit, handle))
-        return owner
+        elif leader and handle.owner_pid:
+            self.stop(handle, Cause.ABANDONED)
 
-    def _moved_in(self, handle: Handle, leader: Process, result: Cgroup | Exception) -> None:
+    def _moved_in(
+        self, handle: Handle, leader: Process, owner: Process, result: Cgroup | Exception
+    ) -> None:
         handle.starting = False
         task = handle.task
         if not isinstance(result, Exception):
             try:
-                self.enclose(handle, result, leader)
+                self.enclose(handle, result, leader, owner.copy() if handle.owner_pid else None)
             except OSError as error:
                 result = error
         if isinstance(result, Exception):
@@ -121,7 +121,7 @@ class Lifecycle:
             self.stop(handle, Cause.ABANDONED)
             self._note_gone(handle)
         elif task.state in ACTIVE:
-            handle.tell("started")
+            handle.tell("started", cgroup=result.path)
         elif handle.cage:
             act.kill(handle, handle.cage, self._controller.chores)
 

@@ -99,7 +99,7 @@ def serve(config_path: str | None) -> None:
     heartbeat = Heartbeat(controller)
     Hunter(controller)
     desk = Desk(controller, lifecycle)
-    server.Server(loop, listener, partial(Session, desk), desk.discard)
+    server.Server(loop, listener, partial(Session, desk))
 
     _announce(controller)
     gc.collect()

@@ -1,6 +1,7 @@
 """Reads tasks' memory into the policy."""
 
 from enforcer.daemon.handle import Cage, Handle
+from enforcer.kernel import meminfo
 from enforcer.kernel.cgroup import unless_gone
 from enforcer.policy.causes import Cause
 from enforcer.policy.governor import Governor
@@ -13,7 +14,7 @@ REFAULTING_PAGES = 256
 
 def exactly(governor: Governor, handle: Handle, now: float) -> None:
     if (cage := handle.cage) is None:
-        return
+        return None
     with unless_gone():
         cage.watch.note()
         memory = cage.cgroup.memory()
@@ -23,8 +24,14 @@ def exactly(governor: Governor, handle: Handle, now: float) -> None:
             memory.refaulted_pages,
         )
         demand = memory.shmem if handle.task.state is State.RESIDUE else memory.demand
-        reading = Reading(demand, memory.cache, min(demand, memory.unmapped_shmem), refaulting)
-        _take(governor, handle, reading, now)
+        residue = min(demand, memory.unmapped_shmem)
+        if residue > MIB:
+            # A memfd looks the same as a tmpfs file, but is on no mount, and a kill frees it.
+            residue = min(residue, meminfo.tmpfs_used())
+        return _take(governor, handle, Reading(demand, memory.cache, residue, refaulting), now)
+    if handle.task.state is State.RESIDUE:
+        _take(governor, handle, Reading(0), now)
+    return None
 
 
 def roughly(governor: Governor, handle: Handle, demand: int, usage: int, now: float) -> bool:
@@ -54,7 +61,7 @@ def killed_in_kernel(cage: Cage) -> Cause | None:
             own = cage.cgroup.count("memory.events", "oom")
             if not own:
                 return Cause.KERNEL
-        if cage.watch.hit_last_line() or cage.cgroup.note("last_line"):
+        if cage.watch.hit_last_line() or cage.cgroup.notice() == Cause.LAST_LINE:
             return Cause.LAST_LINE
     return None
 
@@ -63,4 +70,5 @@ def note_peak(handle: Handle, cage: Cage) -> None:
     """Catches a peak that came and went between two readings."""
     with unless_gone():
         slab = max(cage.reclaimable_slab, cage.cgroup.memory().reclaimable_slab)
-        handle.task.peak = max(handle.task.peak, cage.watch.peak() - slab)
+        seen = cage.watch.peak()
+        handle.task.peak = max(handle.task.peak, seen - slab if seen else cage.cgroup.peak_demand())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
-from enforcer.daemon import log
+from enforcer.daemon import enrol, log
 from enforcer.daemon.controller import Controller
 from enforcer.kernel import files, process
 from enforcer.kernel.cgroup import unless_gone
@@ -15,7 +15,15 @@ from enforcer.kernel.process import Process
 
 #: How often the sizes that growth is measured from are taken, while the host is at ease.
 BASELINE_S = 30.0
-ALWAYS_PROTECTED = ("systemd*", "init", "sshd*", "dbus-*", "containerd*", "dockerd", "kubelet")
+#: Protected only under system accounts, as anyone can take such a name.
+FIRST_USER = 1000
+SYSTEM_SERVICES = ("systemd*", "init", "sshd*", "dbus-*", "containerd*", "dockerd", "kubelet")
+
+
+def _outside(pid: int) -> bool:
+    with unless_gone():
+        return enrol.task_of(pid) is None
+    return False
 
 
 class Hunter:
@@ -33,7 +41,7 @@ class Hunter:
             return
         if controller.governor.hunt and now >= self._hunt_at:
             self._busy = True
-            protect = (*ALWAYS_PROTECTED, *controller.config.settings.protect)
+            protect = controller.config.settings.protect
             work = partial(self._hunt, protect, host.eviction_margin)
             controller.chores.ask(work, self._hunted)
         elif now >= self._baseline_at and not host.near_floor(host.reading.available):
@@ -52,12 +60,15 @@ class Hunter:
         """Only the one that grew most may die. If that is protected, no other goes in its place."""
         before = self._baselines[0] if self._baselines else {}
         grown = [(size - before.get(pid, 0), pid) for pid, size in self._sizes().items()]
-        growth, pid = max(grown, default=(0, 0))
+        outside = (each for each in sorted(grown, reverse=True) if _outside(each[1]))
+        growth, pid = next(outside, (0, 0))
         if growth < least_growth:
             return False
         with unless_gone():
             prey, name = Process(pid), process.name(pid)
             immune = int(files.read(f"/proc/{pid}/oom_score_adj")) == -1000
+            if process.status(pid).uid < FIRST_USER:
+                protect = (*protect, *SYSTEM_SERVICES)
             if immune or any(fnmatchcase(name, pattern) for pattern in protect):
                 return False
             if process.private_bytes(pid) >= least_growth:

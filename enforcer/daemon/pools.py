@@ -31,7 +31,7 @@ def claim(root: Cgroup, name: str) -> Cgroup:
             f"another daemon already governs pool {name}",
             "stop that one first, or give this one pools of other names",
         ) from None
-    cgroup.write("cgroup.subtree_control", "+memory")
+    tree.enable_controllers(cgroup)
     return cgroup
 
 

@@ -3,17 +3,32 @@
 import os
 import time
 
-from enforcer.daemon import act, log, records
+from enforcer.daemon import act, enrol, log, observe, records
 from enforcer.daemon.controller import Controller
+from enforcer.daemon.handle import Handle
 from enforcer.daemon.lifecycle import Lifecycle
 from enforcer.daemon.pools import PoolGroup
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.kernel.process import Process
 from enforcer.policy.model import ACTIVE
+from enforcer.policy.negotiation import LEAD
 
 AUDIT_S = 10.0
 #: How many tasks have their limits checked in one audit.
 SPOT_CHECKS = 16
+
+
+def _leader_and_owner(handle: Handle) -> tuple[Process | None, Process | None]:
+    """A pid may have been reused. The leader, even as a zombie, is known by its cgroup. The owner
+    matters only while the leader is there, and a stranger in its place only delays a clean-up."""
+    leader = owner = None
+    with unless_gone():
+        if handle.leader_pid:
+            found = Process(handle.leader_pid)
+            leader = found if enrol.task_of(found.pid) == handle.task.id else None
+        if leader and handle.owner_pid:
+            owner = Process(handle.owner_pid)
+    return leader, owner
 
 
 class Reconciler:
@@ -40,13 +55,13 @@ class Reconciler:
                 act.set_up(cgroup, handle.task)
             task = handle.task
             cgroup.write("cgroup.freeze", 0)
-            task.demand = cgroup.memory().demand
+            task.demand, task.cache, *_ = cgroup.memory()
+            task.granted = min(task.demand + task.cache + LEAD, task.request.max)
             # Whatever its processes were last marked as, have them marked afresh.
             task.marked = task.over <= 0
             controller.handles[task.id] = handle
             controller.governor.take_on(task, now)
-            leader = Process.find(*handle.leader_id) if handle.leader_id else None
-            self._lifecycle.enclose(handle, cgroup, leader)
+            self._lifecycle.enclose(handle, cgroup, *_leader_and_owner(handle))
             controller.judge_kernel_kill(handle, now)
             controller.sensor.woken.add(task.id)
             controller.wake()
@@ -61,6 +76,8 @@ class Reconciler:
         for group in controller.pools.values():
             group.forget()
             group.trim()
+            for task in list(group.books.immovable):
+                observe.exactly(controller.governor, controller.handles[task.id], now)
             with unless_gone():
                 names = {entry.name for entry in os.scandir(group.cgroup.path) if entry.is_dir()}
                 for name in names - controller.handles.keys() - self._lifecycle.removing:

@@ -4,7 +4,7 @@ import json
 import time
 from dataclasses import asdict, fields
 
-from enforcer.daemon.handle import Handle, Identity
+from enforcer.daemon.handle import Handle
 from enforcer.kernel.cgroup import Cgroup
 from enforcer.policy.causes import Cause
 from enforcer.policy.model import Request, Task, Verdict
@@ -14,7 +14,15 @@ NOTE = "task"
 VERSION = 1
 
 _TASK_FIELDS = ("submitted_at", "started_at", "size", "reserved", "expected", "peak")
-_HANDLE_FIELDS = ("user_name", "command", "submitted", "processes", "rivals")
+_HANDLE_FIELDS = (
+    "user_name",
+    "command",
+    "submitted",
+    "processes",
+    "rivals",
+    "leader_pid",
+    "owner_pid",
+)
 
 
 def encode(handle: Handle) -> bytes:
@@ -23,8 +31,6 @@ def encode(handle: Handle) -> bytes:
         "version": VERSION,
         "request": {each.name: getattr(task.request, each.name) for each in fields(Request)},
         "verdict": task.verdict and asdict(task.verdict),
-        "leader": handle.leader_id,
-        "owner": handle.owner_id,
         **{key: getattr(task, key) for key in _TASK_FIELDS},
         **{key: getattr(handle, key) for key in _HANDLE_FIELDS},
     }
@@ -40,10 +46,7 @@ def decode(task_id: str, content: bytes) -> Handle:
     task = Task(task_id, request, **{key: record[key] for key in _TASK_FIELDS})
     if verdict := record["verdict"]:
         task.verdict = Verdict(**verdict | {"cause": Cause(verdict["cause"])})
-    handle = Handle(task, **{key: record[key] for key in _HANDLE_FIELDS})
-    handle.leader_id = record["leader"] and Identity(*record["leader"])
-    handle.owner_id = record["owner"] and Identity(*record["owner"])
-    return handle
+    return Handle(task, **{key: record[key] for key in _HANDLE_FIELDS})
 
 
 def improvise(cgroup: Cgroup, pool: str, now: float) -> Handle:

@@ -58,7 +58,8 @@ class BpfWatch:
         return bool(self.shared.doom == C.DOOM_LAST_LINE)
 
     def peak(self) -> int:
-        return int(self.shared.peak) * PAGE
+        # One taken back after it died has been seen only as an empty cgroup.
+        return int(self.shared.peak) * PAGE if self.shared.peak * PAGE > LEAST_ROOM else 0
 
     def counts(self) -> dict[str, int]:
         shared = self.shared

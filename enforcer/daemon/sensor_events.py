@@ -2,6 +2,7 @@
 
 import os
 import select
+import time
 from collections.abc import Callable
 
 from enforcer.daemon import log
@@ -53,8 +54,6 @@ class EventsWatch:
         return False
 
     def peak(self) -> int:
-        with unless_gone():
-            return max(0, int(self.cgroup.read("memory.peak")) - self.cgroup.memory().cache)
         return 0
 
     def counts(self) -> dict[str, int]:
@@ -82,6 +81,7 @@ class EventsSensor:
         self.woken: set[str] = set()
         self.tasks: dict[str, EventsWatch] = {}
         self._poll = Alarm(loop, wake)
+        self._scan_at = 0.0
 
     def watch_pool(self, cgroup: Cgroup) -> Watch:
         return EventsWatch(self, cgroup)
@@ -95,6 +95,11 @@ class EventsSensor:
 
     def scan(self) -> list[tuple[str, int | None, int]]:
         changed: list[tuple[str, int | None, int]] = []
+        if (now := time.monotonic()) < self._scan_at:
+            self._poll.within(self._scan_at - now)
+            return changed
+        # A scan reads every task, so the more there are, the rarer it must be.
+        self._scan_at = now + len(self.tasks) / 5000
         for watch in self.tasks.values():
             with unless_gone():
                 if (usage := int(watch.cgroup.read("memory.current"))) != watch.usage:
@@ -104,6 +109,4 @@ class EventsSensor:
 
     def arm_host(self, room: int | None) -> None:
         if room is not None and self.tasks and room / FASTEST_GROWTH < LONGEST_POLL_S:
-            # A poll reads every task, so the more there are, the rarer it must be.
-            shortest_s = max(SHORTEST_POLL_S, len(self.tasks) / 2000)
-            self._poll.within(max(room / FASTEST_GROWTH, shortest_s))
+            self._poll.within(max(room / FASTEST_GROWTH, SHORTEST_POLL_S))

@@ -14,6 +14,7 @@ from typing import Protocol
 
 from enforcer import protocol
 from enforcer.daemon import log
+from enforcer.daemon.disposal import NUDGE, Disposal
 from enforcer.daemon.loop import Alarm, Loop, shielded
 from enforcer.errors import EnforcerError
 from enforcer.protocol import MOST_REQUEST_BYTES, Message
@@ -24,6 +25,10 @@ MOST_CONNECTIONS_PER_USER = 1024
 #: Of replies not yet taken, over all of one user's connections.
 MOST_UNSENT_BYTES = 32 * MIB
 MOST_PASSED_FDS = 4
+#: A user with more descriptors than this still being closed is not listened to.
+MOST_UNCLOSED = 512
+#: The most that one message can carry. Any not received would be closed on the loop.
+SCM_MAX_FD = 253
 #: How long a request may take to arrive, once begun.
 REQUEST_S = 10.0
 #: The share of the loop's time that one user other than root may take, after a burst.
@@ -45,6 +50,7 @@ class Account:
         self.metered = metered
         self.connections = 0
         self.unsent = 0
+        self.disposal = Disposal()
         self.turns: deque[Callable[[], None]] = deque()
         self.next_turn_at = 0.0
 
@@ -123,9 +129,15 @@ class Connection:
             self._busy = False
             self._listen()
 
+    def discard(self, fd: int) -> None:
+        self._account.disposal.add(fd)
+
     def _receive(self) -> bool:
+        if len(self._account.disposal) > MOST_UNCLOSED:
+            self._drop("too many descriptors were passed")
+            return False
         try:
-            data, fds, _, _ = socket.recv_fds(self._socket, 16 * KIB, 1, socket.MSG_CMSG_CLOEXEC)
+            data, fds, _, _ = socket.recv_fds(self._socket, 16 * KIB, SCM_MAX_FD)
         except BlockingIOError:
             return True
         except OSError:
@@ -137,7 +149,7 @@ class Connection:
         if len(self.passed_fds) > MOST_PASSED_FDS:
             self._drop("too many descriptors were passed")
         elif not data:
-            self.close()
+            self.close(drained=True)
         return not self.closed
 
     def _check_pace(self, begun: int) -> None:
@@ -150,10 +162,14 @@ class Connection:
             self.send({"error": {"problem": problem, "fix": ""}})
             self.close()
 
-    def close(self) -> None:
+    def close(self, drained: bool = False) -> None:
         self.closed = True
         self._server.loop.forget(self._socket.fileno())
-        self._server.discard(self._socket.detach(), *self.passed_fds)
+        self._account.disposal.add(*self.passed_fds)
+        if drained:
+            self._socket.close()
+        else:
+            self._server.unread.add(self._socket.detach())
         self._account.unsent -= len(self._unsent)
         self._account.connections -= 1
         self._received, self._unsent = bytearray(), bytearray()
@@ -167,10 +183,11 @@ class Server:
         loop: Loop,
         listener: socket.socket,
         new_session: Callable[[Connection], Session],
-        discard: Callable[..., None],
     ) -> None:
-        """`discard` closes descriptors off the loop: a passed one may block whoever closes it."""
-        self.loop, self.new_session, self.discard = loop, new_session, discard
+        self.loop, self.new_session = loop, new_session
+        #: For connections that may hold descriptors in flight. Those can only linger.
+        self.unread = Disposal()
+        loop.on_signal(NUDGE, lambda: None)
         self.connections = 0
         self._listener = listener
         self._accounts: dict[int, Account] = {}
@@ -180,7 +197,9 @@ class Server:
         self._await_clients()
 
     def account(self, uid: int) -> Account:
-        return self._accounts.setdefault(uid, Account(metered=uid != 0))
+        if uid not in self._accounts:
+            self._accounts[uid] = Account(metered=uid != 0)
+        return self._accounts[uid]
 
     def queue(self, account: Account, turn: Callable[[], None]) -> None:
         account.turns.append(turn)
@@ -230,7 +249,7 @@ class Server:
         error = {"problem": "too many connections", "fix": "use `enforcer batch` for many tasks"}
         with suppress(OSError):
             peer.send(protocol.encode({"error": error}))
-        self.discard(peer.detach())
+        self.unread.add(peer.detach())
 
 
 def bind(path: str) -> socket.socket:

@@ -1,6 +1,5 @@
 """Answers one client's requests."""
 
-import os
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +14,7 @@ from enforcer.daemon.lifecycle import Lifecycle
 from enforcer.daemon.loop import Workers
 from enforcer.daemon.server import Connection
 from enforcer.errors import EnforcerError, Refused
-from enforcer.kernel.process import Process
+from enforcer.kernel.process import Process, is_pidfd
 from enforcer.policy.causes import Cause
 from enforcer.policy.model import ACTIVE, State
 from enforcer.protocol import Message
@@ -32,11 +31,6 @@ class Desk:
     def __init__(self, controller: Controller, lifecycle: Lifecycle) -> None:
         self.controller, self.lifecycle = controller, lifecycle
         self.clerks = Workers(controller.loop, "clerk", 2)
-        self._closer = Workers(controller.loop, "closer", 1)
-
-    def discard(self, *fds: int) -> None:
-        for fd in fds:
-            self._closer.do(partial(os.close, fd))
 
     def check_room(self, uid: int) -> None:
         handles = self.lifecycle.handles
@@ -150,8 +144,8 @@ class Session:
         if not self._connection.passed_fds:
             raise Refused("no process came with the request", "pass its pidfd with SCM_RIGHTS")
         fd = self._connection.passed_fds.popleft()
-        if os.readlink(f"/proc/self/fd/{fd}").partition(":")[2] != "[pidfd]":
-            self._desk.discard(fd)
+        if not is_pidfd(fd):
+            self._connection.discard(fd)
             raise Refused("the descriptor is not a pidfd", "pass one from pidfd_open")
         try:
             leader = Process.from_fd(fd)
@@ -167,9 +161,7 @@ class Session:
         """After a restart, a task's owner asks to hear of it again."""
         task_id = protocol.field(message, "task")
         handle, receipt = self._lifecycle.handles.get(task_id), self._lifecycle.recent.get(task_id)
-        if handle and (
-            task_id in self._handles or handle.owner_id == self._known_caller().identity
-        ):
+        if handle and (task_id in self._handles or handle.owner_pid == self._connection.pid):
             self._handles[task_id] = handle
             self._lifecycle.attach(handle, self._tell)
         elif receipt and receipt["uid"] == self._uid:

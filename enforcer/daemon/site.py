@@ -68,7 +68,7 @@ def base_path(configured: str | None, create: bool = True) -> str:
 def _enable_memory(parent: Cgroup) -> None:
     for last_try in [False] * 20 + [True]:
         try:
-            return parent.write("cgroup.subtree_control", "+memory")
+            return tree.enable_controllers(parent)
         except OSError as error:
             if error.errno != errno.EBUSY or last_try:
                 raise
@@ -86,7 +86,8 @@ class Site:
             os.makedirs(path, exist_ok=True)
             self._ancestors = _upwards(path, mount())
             for ancestor in reversed(self._ancestors):
-                if b"memory" not in ancestor.read("cgroup.subtree_control").split():
+                enabled = ancestor.read("cgroup.subtree_control").split()
+                if b"memory" not in enabled or ancestor.path == path:
                     _enable_memory(ancestor)
             self.root = self.open_root()
         except OSError as error:
@@ -101,7 +102,8 @@ class Site:
 
     def open_root(self) -> Cgroup:
         self.root = self._ancestors[0].child(tree.ROOT)
-        self.root.write("cgroup.subtree_control", "+memory")
+        tree.enable_controllers(self.root)
+        tree.limit_processes(self.root, share=3 / 4)
         return self.root
 
     def find_enclosures(self) -> None:

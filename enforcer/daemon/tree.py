@@ -1,6 +1,6 @@
 """The names and switches in our cgroup tree that the daemon, its guard and `release` share."""
 
-from enforcer.kernel import process
+from enforcer.kernel import files, process
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 
 ROOT = "enforcer"
@@ -8,6 +8,18 @@ POOL_PREFIX = "pool-"
 GUARD = "guard"
 #: Where a container's own processes go: a cgroup cannot have both members and limited children.
 OUTSIDE = "enforcer-outside"
+
+
+def enable_controllers(parent: Cgroup) -> None:
+    offered = parent.read("cgroup.controllers").split()
+    parent.write("cgroup.subtree_control", "+memory +pids" if b"pids" in offered else "+memory")
+
+
+def limit_processes(cgroup: Cgroup, share: float) -> None:
+    """A task leaves its login session, whose limit is all that stops a fork bomb."""
+    if cgroup.has("pids.max"):
+        most = min(int(files.read(f"/proc/sys/kernel/{n}")) for n in ("pid_max", "threads-max"))
+        cgroup.write("pids.max", int(most * share))
 
 
 def mark(task: Cgroup, borrower: bool) -> None:

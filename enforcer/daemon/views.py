@@ -96,7 +96,7 @@ def queue_place(governor: Governor, task: Task) -> Message:
     return {
         "pool": pool.name,
         "requested_bytes": max(task.size, task.expected),
-        "free_bytes": max(0, pool.capacity - pool.booked),
+        "free_bytes": max(0, pool.free),
         "others_waiting": len(governor.queues[pool.name].tasks) - 1,
     }
 

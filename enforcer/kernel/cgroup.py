@@ -124,17 +124,23 @@ class Cgroup:
             refaulted_pages=int(stat[b"workingset_refault_file"]),
         )
 
+    def peak_demand(self) -> int:
+        """A guess, which is too high if cache has been reclaimed; 0 before 5.19."""
+        peak = self.limit("memory.peak") or 0
+        return max(0, peak - self.memory().cache)
+
     def note(self, key: str) -> bytes | None:
         """An extended attribute: it lives as long as the cgroup, and needs no disk."""
-        try:
-            return os.getxattr(self.fd, f"user.enforcer.{key}")
-        except OSError as error:
-            if error.errno != errno.ENODATA:
-                raise
-            return None
+        return files.attribute(self.fd, f"user.enforcer.{key}")
 
     def set_note(self, key: str, value: bytes) -> None:
         os.setxattr(self.fd, f"user.enforcer.{key}", value)
+
+    def notice(self) -> str | None:
+        return files.notice(self.path)
+
+    def set_notice(self, text: str) -> None:
+        os.setxattr(f"{self.path}/{files.NOTICE_FILE}", files.NOTICE, text.encode())
 
     def remove(self) -> None:
         for cgroup in reversed(self.subtree()):

@@ -1,6 +1,10 @@
 """Reads and writes of the kernel's small text files."""
 
+import errno
 import os
+
+#: A note on a cgroup that, being on one of its files, everyone can read.
+NOTICE_FILE, NOTICE = "cgroup.events", "user.enforcer.verdict"
 
 
 def read(path: str, dir_fd: int | None = None) -> bytes:
@@ -23,3 +27,17 @@ def pairs(content: bytes) -> dict[bytes, bytes]:
     """The `key value` lines of a file such as memory.stat."""
     words = content.split()
     return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def attribute(file: int | str, name: str) -> bytes | None:
+    try:
+        return os.getxattr(file, name)
+    except OSError as error:
+        if error.errno != errno.ENODATA:
+            raise
+        return None
+
+
+def notice(cgroup_path: str) -> str | None:
+    text = attribute(f"{cgroup_path}/{NOTICE_FILE}", NOTICE)
+    return None if text is None else text.decode()

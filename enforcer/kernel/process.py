@@ -1,9 +1,9 @@
 """One process, held by pidfd so that a reused pid is never mistaken for it."""
 
+import errno
 import os
 import select
 import signal
-from contextlib import suppress
 from typing import NamedTuple
 
 from enforcer.kernel import files
@@ -36,29 +36,19 @@ class Process:
             raise ProcessLookupError("not the pidfd of a live process")
         return process
 
-    @classmethod
-    def find(cls, pid: int, start_time: int) -> "Process | None":
-        """The process that had this identity, if it still runs."""
-        with suppress(OSError):
-            process = cls(pid)
-            if process.start_time() == start_time and process.alive():
-                return process
-        return None
-
-    def start_time(self) -> int:
-        """Clock ticks since boot. Can block while the process is in the middle of an exec."""
-        return self._stat(22)
+    def copy(self) -> "Process":
+        return Process(self.pid, os.dup(self.fd))
 
     def wait_status(self) -> int | None:
-        """Of a process that has ended, for as long as its parent has not collected it."""
+        """Of a process that has ended, for as long as its parent has not collected it.
+
+        The `stat` of a live process is never read: that waits for an exec, which it can stall.
+        """
         with unless_gone():
-            status = self._stat(52)
+            status = int(files.read(f"/proc/{self.pid}/stat").split()[-1])
             signal.pidfd_send_signal(self.fd, 0)
             return status
         return None
-
-    def _stat(self, field: int) -> int:
-        return int(files.read(f"/proc/{self.pid}/stat").rpartition(b")")[2].split()[field - 3])
 
     def alive(self) -> bool:
         poller = select.poll()
@@ -72,6 +62,14 @@ class Process:
     def release_memory(self) -> None:
         """Frees a killed process's memory, even if it is itself unable to run. Blocks."""
         process_mrelease(self.fd)
+
+
+def is_pidfd(fd: int) -> bool:
+    try:
+        signal.pidfd_send_signal(fd, 0)
+    except OSError as error:
+        return error.errno != errno.EBADF
+    return True
 
 
 def status(pid: int) -> Status:

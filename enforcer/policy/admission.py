@@ -13,7 +13,7 @@ from enforcer.policy.sizing import Sizing
 class Front(NamedTuple):
     """The waiters of one line that could start, were there room."""
 
-    rank: tuple[int, int, float]
+    line: Line
     since: float
     heads: list[Task]
 
@@ -28,12 +28,14 @@ class Admission:
         self.user_cap, self.now = user_cap, now
         self._forecast: Forecast | None = None
         self._passed_over: set[Task] = set()
+        #: What has started since the blocker came to the front; None until it is needed.
+        self._jumped: int | None = None
 
     def promotions(self) -> Iterator[Task]:
         """Backs running tasks' reservations, oldest first."""
         if not self.pool.unbacked:
             return
-        waiting = (head for line in self.queue.lines.values() for head in line.heads())
+        waiting = (head for line in self.queue.lines() for head in line.heads())
         entitled = [task.submitted_at for task in waiting if not task.request.backfill]
         for task in list(self.pool.unbacked):
             if task.backfill and entitled and min(entitled) < task.started_at:
@@ -41,34 +43,46 @@ class Admission:
             extra = max(0, task.size - self.pool.entries[task].booked)
             if self._over_cap(task, extra):
                 continue
-            if extra > max(0, self.pool.capacity - self.pool.booked):
+            if extra > max(0, self.pool.free):
                 return
             task.reserved = task.size
             yield task
 
     def starts(self) -> Iterator[Task]:
-        while task := self._next():
+        fronts = {line: self._front(line) for line in self.queue.lines()}
+        while found := self._next(sorted(filter(None, fronts.values()), key=self._rank)):
+            task, line = found
             yield task
+            fronts[line] = self._front(line)
 
-    def _next(self) -> Task | None:
-        blocker: Front | None = None
-        fronts = filter(None, map(self._front, self.queue.lines.values()))
-        for front in sorted(fronts, key=lambda front: front.rank):
+    def _rank(self, front: Front) -> tuple[int, int, float]:
+        first = front.heads[0]
+        priority = first.request.priority + int((self.now - front.since) / self.rules.ageing_s)
+        share = self.pool.booked_by_user[first.request.user] + first.size
+        return -priority, share, first.submitted_at
+
+    def _next(self, fronts: list[Front]) -> tuple[Task, Line] | None:
+        blocker, self._jumped = None, None
+        for front in fronts:
             for task in front.heads:
+                if not self._has_slot(task):
+                    continue
                 if task not in self._passed_over and self._try(task, front, blocker):
-                    return task
+                    return task, front.line
                 self._passed_over.add(task)
-                if blocker is None and task is front.heads[0]:
-                    blocker = front
+                blocker = blocker or front._replace(heads=[task])
         return None
+
+    def _has_slot(self, task: Task) -> bool:
+        return not 0 < task.request.slots <= self.pool.running_by_group[task.request.group]
 
     def _front(self, line: Line) -> Front | None:
         pool, heads = self.pool, []
         # One that could not fit even with every task gone holds nobody up.
-        reachable = pool.capacity - pool.immovable_bytes()
+        reachable = pool.capacity - pool.immovable_bytes() - pool.unowned
         for task in line.heads():
             request = task.request
-            if request.slots and pool.running_by_group[request.group] >= request.slots:
+            if not self._has_slot(task):
                 continue
             if task not in self._passed_over:
                 task.size, task.expected = self.sizing.plan(task, pool, self.now)
@@ -82,15 +96,11 @@ class Admission:
             batch = [task for task in heads if task.request.group == group]
             batch.sort(key=lambda task: -urgency(self.sizing.habits(task.request), self.now))
             heads = [batch.pop(0) if task.request.group == group else task for task in heads]
-        first = heads[0]
-        since = line.front_since(first, self.now)
-        priority = first.request.priority + int((self.now - since) / self.rules.ageing_s)
-        share = pool.booked_by_user[first.request.user] + first.size
-        return Front((-priority, share, first.submitted_at), since, heads)
+        return Front(line, line.front_since(heads[0], self.now), heads)
 
     def _try(self, task: Task, front: Front, blocker: Front | None) -> bool:
         pool, need = self.pool, max(task.size, task.expected)
-        backed = pool.booked + need <= pool.capacity and not self._over_cap(task, task.size)
+        backed = need <= pool.free and not self._over_cap(task, task.size)
         if backed and blocker:
             backed = self._may_pass(task, need, front, blocker)
         if task.request.backfill:
@@ -114,12 +124,13 @@ class Admission:
             fair = pool.booked_by_user[task.request.user] + need <= pool.capacity // users
             if fair and self.now - front.since >= self.rules.ageing_s / 4:
                 return True
-        jumped = sum(
-            entry.booked
-            for other, entry in pool.entries.items()
-            if other.started_at >= blocker.since and other.submitted_at >= head.submitted_at
-        )
-        return jumped + need + max(head.size, head.expected) <= pool.capacity
+        if self._jumped is None:
+            self._jumped = sum(
+                entry.booked
+                for other, entry in pool.entries.items()
+                if other.started_at >= blocker.since and other.submitted_at >= head.submitted_at
+            )
+        return self._jumped + need + max(head.size, head.expected) <= pool.capacity
 
     def _over_cap(self, task: Task, more: int) -> bool:
         user = task.request.user

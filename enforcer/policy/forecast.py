@@ -56,7 +56,7 @@ class Forecast:
         if habits.samples:
             return Outlook(habits.usual.sustained, habits.usual.peak, habits.usual.duration_s)
         if (habits, size) not in self._outlooks:
-            declared = size * self._sizing.understatement(request.user)
+            declared = size * self._sizing.understatement(request.user) ** 2
             self._outlooks[habits, size] = self._guess(habits, declared)
         return self._outlooks[habits, size]
 

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Mapping
+from itertools import islice
 
 from enforcer.errors import Refused
 from enforcer.policy import negotiation, shortage, victims
@@ -28,8 +29,11 @@ from enforcer.units import MIB, UNLIMITED, Size, format_size
 
 #: Less than this is not worth keeping a cgroup for; the pool's demand still includes it.
 LEAST_RESIDUE = MIB
+UNOWNED_NOISE = 64 * MIB
 RELAX_S = 10.0
 ADMIT_S = 1.0
+#: Keeps one decision short, however many wait.
+STARTS_AT_ONCE = 16
 
 
 class Governor:
@@ -170,6 +174,11 @@ class Governor:
         actions, self._actions = self._actions, []
         return actions
 
+    @property
+    def more_to_admit(self) -> bool:
+        """Whether `decide` should be called again at once."""
+        return not self._admit_at
+
     def pool_of(self, task: Task) -> Pool:
         return self.pools[task.request.pool]
 
@@ -183,7 +192,9 @@ class Governor:
         if cause in OFFENCES:
             next_memory = self.sizing.next_memory(task, pool)
             self.sizing.raise_class(task.request, next_memory or task.peak)
-        task.verdict = Verdict(cause, task.demand, sentence.limit, sentence.shortage, next_memory)
+        # One killed in the kernel has already lost its memory.
+        demand = task.peak if cause in (Cause.LAST_LINE, Cause.KERNEL) else task.demand
+        task.verdict = Verdict(cause, demand, sentence.limit, sentence.shortage, next_memory)
         self.host.freed += task.demand - task.residue
         self._execute(task, cause, now)
 
@@ -238,16 +249,20 @@ class Governor:
             queue = self.queues[pool.name]
             if not (queue.tasks or pool.unbacked):
                 continue
+            owned = sum([task.demand for task in pool.entries])
+            pool.unowned = max(0, pool.demand - owned - UNOWNED_NOISE)
             admission = Admission(pool, queue, self.sizing, self.rules, self._user_cap(pool), now)
             for task in admission.promotions():
                 pool.post(task)
                 negotiation.negotiate(task, pool, refaulting=False)
                 self._fresh.setdefault(task, False)
                 self._actions.append(Action(Do.BACK, task))
-            for task in admission.starts():
+            for number, task in enumerate(islice(admission.starts(), STARTS_AT_ONCE), 1):
                 queue.remove(task)
                 self._start(task, now)
                 self._actions.append(Action(Do.ADMIT, task))
+                if number == STARTS_AT_ONCE:
+                    self._admit_at = 0.0
         if len(self._deadlines) > 2 * len(self.tasks) + 64:
             self._deadlines = sorted(item for item in self._deadlines if item[1] in self.tasks)
 

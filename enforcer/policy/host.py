@@ -57,16 +57,18 @@ class Host:
         return self.floor // 4
 
     def share_out(self, pools: Collection[Pool]) -> None:
-        """Configured pools come first; the others split what is left."""
+        """Configured pools come first, cut in proportion if need be; the others split the rest."""
         whole = max(0, self.reading.total - self.floor)
         left = spare = max(0, self.spare + sum(pool.demand for pool in pools))
         others = []
+        asked = sum(p.configured.of(self.reading.total) for p in pools if p.configured is not None)
         for pool in pools:
             if pool.configured is None:
                 others.append(pool)
                 continue
-            pool.ceiling = min(pool.configured.of(self.reading.total), whole)
-            pool.capacity = min(pool.ceiling, spare)
+            size = pool.configured.of(self.reading.total)
+            pool.ceiling = min(size, size * whole // max(asked, 1))
+            pool.capacity = min(pool.ceiling, size * spare // max(asked, 1))
             pool.host_bound = pool.capacity < pool.ceiling
             left -= pool.capacity
         whole -= sum(pool.ceiling for pool in pools if pool.configured is not None)
@@ -94,6 +96,8 @@ class Host:
     def limits(self, pool: Pool, now: Limits | None) -> Limits:
         """Promised memory is never walled off, and the wall never closes in on what is in use."""
         base = max(pool.capacity + self.tolerance(pool), min(pool.demand, pool.booked))
+        if not pool.host_bound:
+            base = max(base, pool.reserved + pool.immovable_bytes())
         if now is not None:
             standing = now.wall - self.headroom
             base = max(base, min(standing, pool.demand))

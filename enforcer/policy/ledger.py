@@ -42,6 +42,8 @@ class Pool:
         #: Measured for the pool as a whole, so that they include memory that no task owns.
         self.demand = 0
         self.cache = 0
+        #: What that comes to, when it is more than the noise between two readings.
+        self.unowned = 0
 
         self.reserved = 0
         self.booked = 0
@@ -89,6 +91,11 @@ class Pool:
             for task in self.leaving
             if task.state is State.STOPPING or now - task.changed_at < PROGRESS_S
         )
+
+    @property
+    def free(self) -> int:
+        """What can still be promised; negative if more has been than there now is."""
+        return self.capacity - self.unowned - self.booked
 
     def immovable_bytes(self) -> int:
         return sum(task.demand for task in self.immovable)

@@ -1,12 +1,13 @@
 """Who waits for a pool, and in what order."""
 
 from collections import OrderedDict
+from heapq import nlargest
 from itertools import islice
 
 from enforcer.policy.model import Task
 
-#: How many kinds of waiter of one user are considered at a time, so that the work is bounded.
-LANES = 128
+#: How many of a user's priorities, and kinds of waiter at each, are considered at a time.
+LINES, LANES = 4, 128
 
 Lane = OrderedDict[Task, int]
 
@@ -49,19 +50,24 @@ class Line:
 
 class Queue:
     def __init__(self) -> None:
-        self.lines: dict[tuple[int, int], Line] = {}
+        self._lines: dict[int, dict[int, Line]] = {}
         self.tasks: dict[Task, None] = {}
         self._tickets = 0
 
     def add(self, task: Task) -> None:
         self._tickets += 1
         self.tasks[task] = None
-        key = task.request.user, task.request.priority
-        self.lines.setdefault(key, Line()).add(task, self._tickets)
+        lines = self._lines.setdefault(task.request.user, {})
+        lines.setdefault(task.request.priority, Line()).add(task, self._tickets)
 
     def remove(self, task: Task) -> None:
         del self.tasks[task]
-        key = task.request.user, task.request.priority
-        self.lines[key].remove(task)
-        if not self.lines[key]:
-            del self.lines[key]
+        user, priority = task.request.user, task.request.priority
+        self._lines[user][priority].remove(task)
+        if not self._lines[user][priority]:
+            del self._lines[user][priority]
+        if not self._lines[user]:
+            del self._lines[user]
+
+    def lines(self) -> list[Line]:
+        return [lines[key] for lines in self._lines.values() for key in nlargest(LINES, lines)]

@@ -74,5 +74,10 @@ def plan(
     # A hunt gets the first three quarters of the floor to find its prey.
     margin = host.eviction_margin * (3 if rules.kill_outside and host.prey_at_large else 1)
     if host.deficit - coming > margin:
+        # Before any bystander, those whose memory only seemed to outlive them.
+        for task in (task for pool in pools for task in pool.borrowers):
+            if task not in sentences and task.over >= host.deficit - coming > 0:
+                sentences[task] = Sentence(Cause.HOST, host.floor, host.deficit)
+                return Plan(sentences, False)
         recall(pools, host.deficit, Cause.BYSTANDER, host.floor)
     return Plan(sentences, rules.kill_outside and host.deficit > coming)

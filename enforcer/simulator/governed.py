@@ -54,6 +54,7 @@ class Governed(World):
                     again, run, within = True, self._runs[task], task.over <= 0
                     self.ended(run)
                     self.kill(run, verdict.cause, verdict.next_memory, within)
+            again = again or self._governor.more_to_admit
 
     def reserved(self) -> int:
         return self._pool.reserved

@@ -1,5 +1,6 @@
 """Memory that is hard to see, or that a kill does not free; and grace."""
 
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -157,3 +158,27 @@ def test_grace_holds_other_borrowers_still_and_ends_when_a_lender_needs_the_memo
     lender.ends(0)
     Path("done").touch()
     other.ends(0)
+
+
+def test_a_memfd_is_not_taken_for_a_file_that_would_outlive_its_task(govern):
+    daemon = govern(capacity=600)
+    fill = "import os, time; f = os.memfd_create('f'); os.posix_fallocate(f, 0, 300 << 20)"
+    holder = Run(f'--name holder --memory 30M -- python -c "{fill}; time.sleep(600)"')
+    small = Run("--name small --memory 50M -- hog grow=60 await=done")
+    daemon.task("holder", 300), daemon.task("small", 60)
+    Run("--memory 300M -- hog sleep=2 grow=290").ends(0)
+    holder.ends(137)
+    Path("done").touch()
+    small.ends(0)
+
+
+@pytest.mark.slow
+def test_a_stopped_task_does_not_look_successful_even_if_no_daemon_comes_back(govern):
+    daemon = govern(GRACE % "60s" + 'overboard = "0%"')
+    script = 'trap "hog await=down; exit 0" USR1; hog grow=30 hold & wait'
+    run = Run(f"--name t --class saver --memory 20M -- sh -c '{script}'", user=2001)
+    daemon.task("t", state="stopping")
+    daemon.stop(signal.SIGKILL)
+    Path("down").touch()
+    assert "was stopped (overboard)" in run.ends(137).err
+    daemon.start()

@@ -65,7 +65,8 @@ def test_a_retry_gets_more_memory_all_its_input_and_a_clean_output(govern, plumb
 def test_retries_stop_at_max_and_raise_the_class(govern):
     govern(STRICT)
     run = Run("--class leaky --memory 50M --max 400M --retries 9 -- hog grow=900").ends(137)
-    assert 2 <= run.err.count("enforcer: attempt ") <= 3
+    assert 3 <= run.err.count("enforcer: attempt ") <= 4
+    assert "passed its max of 400M" in run.err
     Run("--class leaky --receipt receipt -- true").ends(0)
     assert receipt()["reserved_bytes"] >= 400 * MIB
 
@@ -138,7 +139,8 @@ def test_an_interrupted_batch_resumes_where_it_was(govern, number):
     Path("jobs").write_text("\n".join(lines))
     batch = subprocess.Popen(["enforcer", "batch", "-j2", "jobs"])
     until(lambda: len(processes("hog")) == 2 and len(daemon.inspect()["waiting"]) == 3)
-    assert processes("enforcer") == sorted([daemon.process.pid, batch.pid])
+    children = Path(f"/proc/{batch.pid}/task/{batch.pid}/children").read_text().split()
+    assert [Path(f"/proc/{pid}/comm").read_text() for pid in children] == ["sh\n"] * 2
     batch.send_signal(number)
     assert batch.wait(30) == -number
     daemon.settles()
@@ -155,3 +157,34 @@ def test_a_batch_on_a_pipe_starts_before_its_input_ends(govern):
         assert batch.stdout.readline() == "first\n"
         assert batch.communicate("echo second", timeout=30)[0] == "second\n"
     assert batch.returncode == 0
+
+
+def test_retries_leave_unread_input_for_the_next_command(govern):
+    govern()
+    script = (
+        "printf 'a\\nb\\nc\\n' | { enforcer run --retries 1 sh -c 'read x; echo got $x'; cat; }"
+    )
+    assert subprocess.check_output(script, shell=True, text=True) == "got a\nb\nc\n"
+
+
+def test_a_bad_line_on_a_pipe_does_not_cost_the_lines_before_it(govern):
+    govern()
+    batch = enforcer("batch -j1", input="echo a\necho b\n--memory 4X -- echo c\necho d\n")
+    assert (batch.returncode, batch.stdout) == (125, "a\nb\n")
+    assert "stdin: line 3" in batch.stderr
+
+
+def test_history_exports_a_trace_that_simulate_replays(govern):
+    config = f"--config {govern().config}"
+    Path("jobs").write_text("hog grow=40 sleep=1.2\n" * 3)
+    enforcer("batch --class exported --memory 100M jobs")
+    until(
+        lambda: len(json.loads(enforcer(f"history {config} --class exported --json").stdout)) == 3
+    )
+    enforcer(f"history {config} --class exported --since 1h --user root --export trace")
+    peaks = [
+        max(mib for _, mib in json.loads(t)["usage"])
+        for t in Path("trace").read_text().splitlines()
+    ]
+    assert all(40 <= peak < 45 for peak in peaks)
+    assert json.loads(enforcer("simulate trace --pool 200M --json").stdout)["completed"] == 3

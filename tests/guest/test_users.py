@@ -2,10 +2,13 @@
 
 import json
 import os
+import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -137,7 +140,8 @@ def test_bad_clients_lose_only_their_own_connection(govern):
         each = socket.socket(socket.AF_UNIX)
         each.connect(daemon.socket)
         each.settimeout(30)
-        each.sendall(data)
+        with suppress(BrokenPipeError):
+            each.sendall(data)
         return each
 
     def problem(each):
@@ -162,3 +166,28 @@ def test_bad_clients_lose_only_their_own_connection(govern):
     assert [task["name"] for task in daemon.inspect()["tasks"]] == ["t"]
     Path("done").touch()
     run.ends(0)
+
+
+def test_descriptors_that_block_whoever_closes_them_do_not_block_the_daemon(govern):
+    daemon = govern(capacity=300)
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        for count in (1, 3, 6):
+            lingering = [socket.create_connection(deaf.getsockname()) for _ in range(count)]
+            for each in lingering:
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+                each.send(bytes(1 << 23), socket.MSG_DONTWAIT)
+            daemon.process.send_signal(signal.SIGSTOP)
+            with socket.socket(socket.AF_UNIX) as peer:
+                peer.connect(daemon.socket)
+                socket.send_fds(peer, [b'{"op": "start"}\n'], [s.fileno() for s in lingering])
+                for each in lingering:
+                    each.close()
+            daemon.process.send_signal(signal.SIGCONT)
+        Run("--memory 50M -- hog how=huge grow=1500").ends(137, seconds=30)
+
+
+def test_a_task_cannot_take_every_pid(govern):
+    govern()
+    script = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.max /proc/sys/kernel/pid_max"
+    limit, most = map(int, Run(f"-- sh -c '{script}'", **ANN).ends(0).out.split())
+    assert 1000 < limit <= most / 3

@@ -24,8 +24,9 @@ class Farm:
         self.pool.demand = sum(task.demand for task in self.governor.tasks.values())
         available = (self.total - self.outside - self.parked) * MIB - self.pool.demand
         self.governor.observe_host(HostReading(self.total * MIB, available, self.parked * MIB))
-        self.last = self.governor.decide(self.now)
-        self.actions += self.last
+        self.actions += self.governor.decide(self.now)
+        while self.governor.more_to_admit:
+            self.actions += self.governor.decide(self.now)
 
     def queue(self, memory=None, **options):
         options.setdefault("kind", f"class {next(self._ids)}")

@@ -2,7 +2,7 @@ import pytest
 
 from enforcer.policy.causes import Attempts, Cause
 from enforcer.policy.model import Do, State
-from enforcer.units import MIB
+from enforcer.units import MIB, Size
 from tests.unit.farm import Farm
 
 
@@ -121,3 +121,28 @@ def test_an_eviction_costs_no_retry_and_in_the_end_backfill_is_given_up():
     assert attempts.again(Cause.POOL, 9)
     assert not attempts.again(Cause.POOL, 20)
     assert attempts.memory == 9
+
+
+def test_pools_that_ask_for_more_than_the_host_has_are_cut_in_proportion():
+    farm = Farm(900, total=1344)
+    farm.governor.configure(farm.governor.rules, {"other": Size(1500 * MIB)})
+    farm.step()
+    assert [pool.capacity // MIB for pool in farm.governor.pools.values()] == [450, 750]
+
+
+def test_memory_that_no_task_owns_is_not_promised():
+    farm = Farm()
+    task = farm.queue(800)
+    farm.pool.demand = 300 * MIB
+    farm.governor.decide(farm.now)
+    assert task.state is State.WAITING
+
+
+def test_one_decision_starts_only_a_few_however_many_wait():
+    farm = Farm(10_000)
+    for priority in range(1000):
+        farm.queue(5, user=1, priority=-priority)
+    assert len(farm.governor.decide(farm.now)) <= 16
+    for _ in range(300):
+        farm.step(1)
+    assert len(farm.pool.active()) == 1000

@@ -17,6 +17,8 @@ def read(tmp_path):
             reader, lines = Reader(file.fileno(), "jobs"), []
             while not reader.ended:
                 lines += reader.read()
+        if reader.error:
+            raise reader.error
         return [line[1:] for line in lines]
 
     return read

@@ -43,9 +43,11 @@ def test_sizes_are_binary(text):
     assert parse_size(text) == Size(1536 * MIB)
 
 
-@pytest.mark.parametrize("text", ["", "-1G", "1,5G", "1.5", "101%", "1e9", "9" * 30, "٣G", True])
+@pytest.mark.parametrize(
+    "text", ["", "-1G", "1,5G", "1.5", "101%", "1e9", "4096", "9" * 30, "٣G", True]
+)
 def test_what_is_not_a_size_is_refused(text):
-    with pytest.raises(EnforcerError, match="not a size"):
+    with pytest.raises(EnforcerError, match=r"not a size|no unit"):
         parse_size(text)
 
 
@@ -106,10 +108,13 @@ def test_another_encoding_is_named(read):
 def test_drop_ins_override_key_by_key_in_order_of_name(read, tmp_path):
     (tmp_path / "limits.d").mkdir()
     (tmp_path / "limits.d/10.toml").write_text('[[class]]\nname = "comp"\nmemory = "5G"')
-    (tmp_path / "limits.d/20.toml").write_text('[[class]]\nname = "comp"\nmemory = "6G"')
+    (tmp_path / "limits.d/20.toml").write_text(
+        '[[class]]\nname = "comp"\nmemory = "6G"\nmatch.user = 7'
+    )
     (tmp_path / "limits.d/30.toml~").write_text("junk")
     (comp,) = read(CLEAN).classes
     assert (comp.memory, comp.overboard) == (Size(6 * GIB), 0.6)
+    assert (comp.match.user, comp.match.env) == (("7",), (("CUE_LAYER", ("comp*",)),))
 
 
 @pytest.mark.parametrize("off", ["-1", '"-1"', '"OFF"'])
@@ -144,6 +149,8 @@ def test_a_class_is_chosen_by_name_or_by_match_and_fills_in_the_request(read):
         (["env", "A=1", "python3", "-u", "jobs/train.py", "7"], "python3 train.py"),
         (["bash", "-c", "cd /x && bwa mem ref.fa | gzip; echo ok"], "bwa mem"),
         (["sh", "-c", "hog; echo ok"], "hog"),
+        (["nice", "-n", "10", "timeout", "1h", "blender", "-b"], "blender"),
+        (["sh", "-c", "OUT=/x; [ -f x ] || bwa mem"], "bwa mem"),
         ([], "task"),
     ],
 )

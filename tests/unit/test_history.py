@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from enforcer.daemon import records, views
-from enforcer.daemon.handle import TIMELINE_POINTS, Handle, Identity, Timeline
+from enforcer.daemon.handle import TIMELINE_POINTS, Handle, Timeline
 from enforcer.errors import EnforcerError
 from enforcer.history import Attempt, History
 from enforcer.policy.causes import Cause
@@ -93,7 +93,7 @@ def test_task_record_version_1_opens():
     handle = records.decode("id", (STORED / "record-1.json").read_bytes())
     task = handle.task
     assert (task.reserved, task.request.priority, task.verdict.cause) == (MIB, 3, Cause.POOL)
-    assert (handle.leader_id, handle.command) == (Identity(10, 20), ["a"])
+    assert (handle.leader_pid, handle.command) == (10, ["a"])
     again = records.decode("id", records.encode(handle))
     assert (again.task.request, again.task.verdict) == (task.request, task.verdict)
 

@@ -107,3 +107,12 @@ def test_in_a_full_pool_only_refaulting_cache_earns_a_larger_grant():
     farm.use(task, 10, cache=granted // MIB - 10, refaulting=True)
     assert task.granted > granted
     assert not farm.told()
+
+
+def test_a_borrower_that_seems_to_hold_only_tmpfs_still_goes_before_a_bystander():
+    farm = Farm(None, total=2000)
+    holder, lender = farm.submit(50), farm.submit(1500)
+    farm.use(holder, 1200, residue=1199)
+    farm.step(2)
+    farm.use(lender, 720)
+    assert farm.told() == [holder]
