@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from enforcer.client import Client
-from tests.guest.harness import Daemon
+from tests.guest.harness import BUILD, Daemon
 
 FLOOR_MIB = 200
-PEERS = Path(__file__).resolve().parents[1] / "build/peers"
+PEERS = BUILD / "peers"
 
 
 class Unmanaged:

@@ -18,13 +18,29 @@ struct shared shared;
 /* The kernel lets only GPL-compatible programs read its memory. */
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
+/* As the daemon knows the current process; 0 if it cannot see it. */
+static __always_inline __u32 own_pid(void)
+{
+	struct bpf_pidns_info seen = {};
+
+	if (!shared.pid_ns_ino)
+		return bpf_get_current_pid_tgid() >> 32;
+	bpf_get_ns_current_pid_tgid(shared.pid_ns_dev, shared.pid_ns_ino, &seen, sizeof(seen));
+	return seen.tgid;
+}
+
+static __always_inline void die(struct watch *task)
+{
+	bpf_send_signal(task->leader && task->leader == own_pid() ? task->leader_signal : SIGKILL);
+}
+
 /* Only `current` can be signalled, and a charge may come from a stranger (a loopback sender). */
 static __always_inline void die_if_doomed(void)
 {
 	struct watch *own = watch_at(slot_of_process(bpf_get_current_task()));
 
 	if (own && own->doom)
-		bpf_send_signal(SIGKILL);
+		die(own);
 }
 
 /* Wake lines. Runs once per batch of 64 pages, or per huge page. */
@@ -45,7 +61,8 @@ int BPF_PROG(on_charge, struct page_counter *counter, unsigned long pages)
 		return 0;
 	if (watch->kind != WATCH_TASK)
 		return add_demand(HOST_SLOT, pages); /* in our container, outside any task */
-	measure(slot, pages);
+	if (!presume(watch, pages))
+		measure(slot, pages);
 	if (watch->doom)
 		die_if_doomed();
 	return 0;
@@ -76,9 +93,9 @@ int on_oom(__u64 *ctx)
 	measure(slot, 0);
 	if (task->demand > task->reserved &&
 	    __sync_val_compare_and_swap(&task->doom, DOOM_NONE, DOOM_LAST_LINE) == DOOM_NONE)
-		notify(EVENT_LAST_LINE, slot);
+		notify(EVENT_LAST_LINE, slot, 0);
 	if (task->doom)
-		bpf_send_signal(SIGKILL);
+		die(task);
 	return 0;
 }
 
@@ -87,6 +104,38 @@ SEC("fentry/release_task")
 int on_reap(void *ctx)
 {
 	die_if_doomed();
+	return 0;
+}
+
+static __always_inline void stop_ignoring(__u32 pid)
+{
+	if (shared.ignored[pid % MAX_IGNORED] == pid)
+		shared.ignored[pid % MAX_IGNORED] = 0;
+}
+
+/* Adoption. A loop of execs wakes the daemon until it has had one look at their parent. */
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(on_exec, struct task_struct *process)
+{
+	__u32 parent = process->real_parent->tgid, pid;
+	struct watch *watch;
+
+	if (!shared.watch_execs)
+		return 0;
+	stop_ignoring(process->tgid);
+	if (shared.ignored[parent % MAX_IGNORED] == parent)
+		return 0;
+	watch = watch_at(slot_of_process(bpf_get_current_task()));
+	if ((!watch || watch->kind != WATCH_TASK) && (pid = own_pid()))
+		notify(EVENT_EXEC, pid, parent);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+{
+	if (child->tgid != parent->tgid)
+		stop_ignoring(child->tgid);
 	return 0;
 }
 
@@ -202,7 +251,7 @@ __noinline __u32 scan_one(__u32 slot, __u64 count)
 	if (!task || task->kind != WATCH_TASK)
 		return 0;
 	usage = usage_of(task->memcg);
-	if ((usage == task->scanned_usage && usage == task->usage) ||
+	if ((usage == task->scanned_usage && usage == task->usage && !task->unmeasured) ||
 	    task->cgroup_id != id_of(task->memcg))
 		return 0;
 	measure(slot, 0);

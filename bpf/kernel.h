@@ -82,6 +82,8 @@ struct files_struct {
 };
 
 struct task_struct {
+	int tgid;
+	struct task_struct *real_parent;
 	struct files_struct *files;
 	struct css_set *cgroups;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #define MAX_DEPTH 24
+#define MAX_UNMEASURED 512
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -52,9 +53,9 @@ static __always_inline __u32 slot_of_process(__u64 task)
 	return slot_of(word_at(set + OFFSET(css_set, subsys), ENUM(cgroup_subsys_id, memory_cgrp_id)));
 }
 
-static __always_inline void notify(__u32 kind, __u32 slot)
+static __always_inline void notify(__u32 kind, __u32 slot, __u32 parent)
 {
-	struct event event = { .kind = kind, .slot = slot };
+	struct event event = { .kind = kind, .slot = slot, .parent = parent };
 
 	if (bpf_ringbuf_output(&events, &event, sizeof(event), 0))
 		__sync_fetch_and_add(&shared.dropped, 1);
@@ -65,7 +66,7 @@ static __always_inline void fire(struct watch *watch, __u32 slot)
 	if (!watch->armed || !__sync_lock_test_and_set(&watch->armed, 0))
 		return;
 	watch->wakes++;
-	notify(EVENT_LINE, slot);
+	notify(EVENT_LINE, slot, 0);
 }
 
 __noinline int add_demand(__u32 slot, __s64 pages)
@@ -88,6 +89,7 @@ __noinline int measure(__u32 slot, __s64 incoming)
 	usage = usage_of(task->memcg) + incoming;
 	demand = usage + swap_of(task->memcg) - subtree_cache(task->memcg);
 	task->usage = usage;
+	task->unmeasured = 0;
 	if (demand > task->peak)
 		task->peak = demand;
 	change = demand - __sync_lock_test_and_set(&task->demand, demand);
@@ -96,4 +98,21 @@ __noinline int measure(__u32 slot, __s64 incoming)
 	if (incoming && (demand > task->demand_line || usage > task->usage_line))
 		fire(task, slot);
 	return 0;
+}
+
+/* Far from every line, a charge is simply taken for demand: measuring each costs 3%. */
+static __always_inline int presume(struct watch *task, __s64 pages)
+{
+	struct watch *pool = watch_at(task->pool), *host = &shared.watches[HOST_SLOT];
+
+	if (!pool || task->unmeasured + pages >= MAX_UNMEASURED ||
+	    task->demand + pages > task->demand_line || task->usage + pages > task->usage_line ||
+	    pool->demand + pages > pool->demand_line || host->demand + pages > host->demand_line)
+		return 0;
+	task->unmeasured += pages;
+	task->usage += pages;
+	__sync_fetch_and_add(&task->demand, pages);
+	__sync_fetch_and_add(&pool->demand, pages);
+	__sync_fetch_and_add(&host->demand, pages);
+	return 1;
 }

@@ -13,8 +13,9 @@ _WHY = {
     Cause.LAST_LINE: _HELD + ", and ran into the last line of pool {pool} ({limit})",
     Cause.KERNEL: _HELD + " when the kernel's OOM killer fired, which enforcer should prevent",
     Cause.BACKFILL: "it ran as backfill on {demand} of lent memory, which was needed back",
+    Cause.UNBACKED: "it held {demand} of its {reserved}, which overbooked pool {pool} lacked",
     Cause.BYSTANDER: "memory outside any task pushed the host under its floor ({limit})",
-    Cause.TIMEOUT: "pool {pool} ({limit}) had no room for {size} within {waited}",
+    Cause.TIMEOUT: "pool {pool} ({limit}) had no room for {reserved} within {waited}",
     Cause.CANCELLED: "a user cancelled it",
     Cause.ABANDONED: "the process that started it has gone",
 }
@@ -25,8 +26,7 @@ def reason(receipt: Message) -> str:
     return _WHY[verdict["cause"]].format(
         demand=format_size(verdict["demand_bytes"]),
         limit=format_size(verdict["limit_bytes"]),
-        reserved=format_size(receipt["reserved_bytes"]),
-        size=format_size(receipt["requested_bytes"]),
+        reserved=format_size(receipt["requested_bytes"]),
         waited=format_duration(receipt["waited_s"]),
         pool=receipt["pool"],
     )

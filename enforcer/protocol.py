@@ -32,6 +32,9 @@ class Submission(NamedTuple):
     wait_s: float = DEFAULT_WAIT_S
     group: str = ""
     slots: int = 0
+    at_once: bool = False
+    shared_bytes: int = 0
+    tag: str | None = None
 
 
 def socket_path() -> str:
@@ -70,12 +73,13 @@ _FIELDS: dict[str, tuple[Any, str]] = {
         lambda value: isinstance(value, dict) and all(isinstance(v, str) for v in value.values()),
         "an object of texts",
     ),
-    **dict.fromkeys(("name", "kind", "pool", "memory", "max", "group", "task"), _NAME),
+    **dict.fromkeys(("name", "kind", "pool", "memory", "max", "group", "task", "tag"), _NAME),
     "priority": (
         _between(-MOST_PRIORITY, MOST_PRIORITY, int),
         f"a whole number from {-MOST_PRIORITY} to {MOST_PRIORITY}",
     ),
-    "backfill": (lambda value: isinstance(value, bool), "true or false"),
+    **dict.fromkeys(("backfill", "at_once"), (lambda v: isinstance(v, bool), "true or false")),
+    "shared_bytes": (_between(0, 1 << 50, int), "a number of bytes"),
     "wait_s": (_between(0, LONGEST_S, int, float), "a number of seconds"),
     "slots": (_between(0, 1 << 20, int), "a whole number"),
 }

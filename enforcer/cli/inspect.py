@@ -11,6 +11,7 @@ from enforcer import explanation, protocol
 from enforcer.cli.options import json_option
 from enforcer.cli.table import clip, table
 from enforcer.client.connection import Connection
+from enforcer.errors import EnforcerError
 from enforcer.protocol import Message
 from enforcer.units import format_duration, format_size, printable
 
@@ -37,8 +38,15 @@ def _who(task: Message) -> list[str]:
 
 
 def overview(status: Message) -> list[str]:
-    total, available, floor = _sizes(status["host"], "total available floor")
-    lines = [f"host: {available} of {total} available, floor {floor}, tier {status['tier']}", ""]
+    if "totals" in status:
+        capacity, reserved, used = _sizes(status["totals"], "capacity reserved used")
+        lines = [f"cluster: {reserved} of {capacity} reserved, {used} in use", ""]
+    else:
+        total, available, floor = _sizes(status["host"], "total available floor")
+        lines = [
+            f"host: {available} of {total} available, floor {floor}, tier {status['tier']}",
+            "",
+        ]
     pools = [
         [clip(pool["name"], 16), *_sizes(pool, "capacity reserved granted used cache borrowed")]
         for pool in status["pools"]
@@ -88,15 +96,37 @@ def detail(task: Message) -> list[str]:
     return [*lines, "", explanation.explain(task)] if task.get("verdict") else lines
 
 
+def _cluster() -> Message:
+    try:
+        import ray
+
+        from enforcer.integrations.ray import inspect
+
+        ray.init(address="auto", logging_level="ERROR", log_to_driver=False)
+    except (ImportError, ConnectionError) as error:
+        raise EnforcerError(
+            f"cannot reach Ray: {error}", "install enforcer[ray], and set RAY_ADDRESS"
+        ) from None
+    return inspect()
+
+
 @click.command()
 @click.argument("task", required=False)
+@click.option(
+    "--ray", "cluster", is_flag=True, help="Every node of the Ray cluster at $RAY_ADDRESS."
+)
 @json_option
-def command(task: str | None, as_json: bool) -> None:
+def command(task: str | None, cluster: bool, as_json: bool) -> None:
     """Show the host, its pools and its tasks; or one task, by id or name.
 
     LOAN is what a task borrows (+) or has to lend (-).
     """
-    reply = Connection(protocol.socket_path(), 5).request_json("inspect", task=task)
+    if cluster and task:
+        raise click.UsageError("--ray shows the whole cluster: name no task")
+    if cluster:
+        reply = json.dumps(_cluster()).encode()
+    else:
+        reply = Connection(protocol.socket_path(), 5).request_json("inspect", task=task)
     if as_json:
         click.echo(reply)
     else:

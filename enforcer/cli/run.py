@@ -13,14 +13,12 @@ from enforcer.cli.options import receipt_option, task_options
 from enforcer.cli.relay import Relay, die_by
 from enforcer.client.child import Launch, become
 from enforcer.client.client import Client, Options, submission
-from enforcer.client.task import KILLED, Task
+from enforcer.client.task import Task
 from enforcer.errors import EnforcerError
+from enforcer.integrations import opencue
 from enforcer.policy.causes import Attempts, Cause
 from enforcer.protocol import Message, Submission
 from enforcer.units import format_duration, format_size
-
-#: What Cuebot retries with more memory, without end: so never after a task's own max.
-OPENCUE_MEMORY_FAILURE = 33
 
 
 def follow(client: Client, task: Task, until: str) -> None:
@@ -76,9 +74,10 @@ def attempt_all(client: Client, asked: Submission, launch: Launch, retries: int)
 
 
 def exit_status(task: Task) -> int:
-    more_would_help = task.cause not in (None, Cause.MAX)
-    if task.status == KILLED and more_would_help and "CUE_FRAME_ID" in os.environ:
-        return OPENCUE_MEMORY_FAILURE
+    if "CUE_FRAME_ID" in os.environ and opencue.is_memory_failure(task.cause):
+        return opencue.MEMORY_FAILURE
+    if "CUE_FRAME_ID" in os.environ and task.cause == Cause.MAX:
+        return 1  # Cuebot takes 137 for a memory failure too.
     return task.status
 
 

@@ -132,6 +132,23 @@ class Client:
         """Makes a task of this process or a descendant, once it is admitted."""
         return self.wait(self.add(Task(submission([], options), None, pid)), "running")
 
+    def tag(self, task: Task, tag: str) -> None:
+        """Names the work that this process, enrolled as `task`, is now doing."""
+        self._ask("tag", task=task.id, tag=tag)
+
+    def leave(self, task: Task) -> None:
+        """Takes this process out of the task that it made of itself. Its children stay."""
+        with suppress(Refused):
+            self._ask("leave", task=task.id)
+        if task.state != "ended":
+            self._end(task)
+        self._changed.pop(task, None)
+
+    def verdicts(self, after: str = "") -> list[Message]:
+        """The receipts of this user's stopped tasks that have a tag, after that id."""
+        receipts: list[Message] = self._ask("verdicts", task=after)["receipts"]
+        return receipts
+
     def wait(self, task: Task, until: str = "ended") -> Task:
         """Until it has ended or, with `until="running"`, started."""
         while task.state not in (until, "ended"):

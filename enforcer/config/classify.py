@@ -53,21 +53,21 @@ def tool_of(command: list[str]) -> list[str]:
     return [tool, rest[0]] if rest and re.fullmatch(r"[A-Za-z][A-Za-z_-]*", rest[0]) else [tool]
 
 
-def _any(patterns: Iterable[str], *texts: str) -> bool:
+def any_match(patterns: Iterable[str], *texts: str) -> bool:
     return any(fnmatchcase(text, pattern) for pattern in patterns for text in texts)
 
 
 def _open_to(match: Match, user: User) -> bool:
-    return not match.user or _any(match.user, user.name, str(user.uid))
+    return not match.user or any_match(match.user, user.name, str(user.uid))
 
 
-def _matches(match: Match, user: User, command: list[str], env: Mapping[str, str]) -> bool:
+def matches(match: Match, user: User, command: list[str], env: Mapping[str, str]) -> bool:
     tool = tool_of(command) if match.command else [""]
     spellings = (_script_of(command) or " ".join(command), tool[0], " ".join(tool))
     return (
         _open_to(match, user)
-        and (not match.command or _any(match.command, *spellings))
-        and all(key in env and _any(patterns, env[key]) for key, patterns in match.env)
+        and (not match.command or any_match(match.command, *spellings))
+        and all(key in env and any_match(patterns, env[key]) for key, patterns in match.env)
     )
 
 
@@ -83,7 +83,7 @@ def class_of(config: Config, asked: Submission, user: User) -> TaskClass:
                 raise Refused(f"class {each.name} is for other users", "choose another class")
             return each
     for each in config.classes:
-        if each.match and _matches(each.match, user, asked.command, asked.env):
+        if each.match and matches(each.match, user, asked.command, asked.env):
             return each
     return config.defaults
 
@@ -134,4 +134,6 @@ def request_for(
         grace_s=rule.grace_s,
         group=f"{user.uid}/{asked.group}" if asked.slots else "",
         slots=asked.slots,
+        at_once=asked.at_once,
+        shared_bytes=asked.shared_bytes,
     )

@@ -2,7 +2,7 @@
 
 import signal
 
-from enforcer.config.model import Config, TaskClass
+from enforcer.config.model import AdoptRule, Config, Match, TaskClass
 from enforcer.units import format_duration, format_size, printable
 
 
@@ -16,10 +16,24 @@ def _class_line(each: TaskClass) -> str:
         names = {known.value: known.name for known in signal.Signals}
         stop = names.get(each.stop_signal, f"signal {each.stop_signal}")
         parts.append(f"{stop} and {format_duration(each.grace_s)} of grace")
-    conditions = [("user", each.match.user), ("command", each.match.command)]
-    conditions += [(f"${key}", patterns) for key, patterns in each.match.env]
-    parts += [f"if {what} is {' or '.join(options)}" for what, options in conditions if options]
-    return ", ".join(parts)
+    return ", ".join(parts + _conditions(each.match))
+
+
+def _conditions(match: Match) -> list[str]:
+    conditions = [(key, getattr(match, key)) for key in ("parent", "unit", "user", "command")]
+    conditions += [(f"${key}", patterns) for key, patterns in match.env]
+    return [f"if {what} is {' or '.join(options)}" for what, options in conditions if options]
+
+
+def _adopt_line(rule: AdoptRule) -> str:
+    said = {
+        "in place": rule.in_place,
+        "memory": rule.memory,
+        "class": rule.kind,
+        "for": rule.scheduler,
+    }
+    parts = [f"{key} {value}" for key, value in said.items() if value]
+    return ", ".join(parts + _conditions(rule.match))
 
 
 def describe(config: Config) -> list[str]:
@@ -42,5 +56,6 @@ def describe(config: Config) -> list[str]:
         f" retries x{rules.retry_factor:g}, at least +{format_size(rules.retry_step)}",
         f"defaults: {_class_line(config.defaults)}",
         *(f"class {each.name}: {_class_line(each)}" for each in config.classes),
+        *(f"adopt {rule.name}: {_adopt_line(rule)}" for rule in config.adopt),
     ]
     return [printable(line) for line in lines]

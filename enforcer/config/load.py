@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from enforcer.config import values
-from enforcer.config.model import Config, Match, Settings, TaskClass
+from enforcer.config.model import AdoptRule, Config, Match, Settings, TaskClass
 from enforcer.errors import EnforcerError
 from enforcer.policy.model import Rules
 from enforcer.units import KIB, Size, parse_duration, parse_size, printable
@@ -77,6 +77,24 @@ CLASS_KEYS: Keys = {
     "match": ("match", lambda value: _read(value, MATCH_KEYS)),
     **DEFAULT_KEYS,
 }
+ADOPT_MATCH_KEYS: Keys = {
+    **MATCH_KEYS,
+    "parent": ("parent", values.patterns),
+    "unit": ("unit", values.patterns),
+}
+ADOPT_KEYS: Keys = {
+    "name": ("name", values.name),
+    "match": ("match", lambda value: _read(value, ADOPT_MATCH_KEYS)),
+    "scheduler": ("scheduler", values.choice(opencue="opencue", slurm="slurm")),
+    "pool": ("pool", values.name),
+    "memory": ("memory", values.size_template),
+    "class": ("kind", values.template),
+    "task": ("task", values.template),
+    "user": ("user", values.template),
+    "in_place": ("in_place", values.path),
+    "members": ("members", values.text),
+}
+LISTS = {"class": CLASS_KEYS, "adopt": ADOPT_KEYS}
 
 
 @contextmanager
@@ -126,15 +144,15 @@ class Draft:
         self._host: dict[str, Any] = {}
         self._pools: dict[str, Size | None] = {}
         self._defaults: dict[str, Any] = {}
-        self._classes: dict[str, dict[str, Any]] = {}
-        self._places: dict[str, str] = {}
+        self._lists: dict[str, dict[str, dict[str, Any]]] = {key: {} for key in LISTS}
+        self._places: dict[tuple[str, str], str] = {}
 
     def add(self, path: str, content: bytes) -> None:
         self._files.append(path)
         with _at(path):
-            sections = {**SECTIONS, "pool": None, "defaults": None, "class": None}
+            sections = {**SECTIONS, **LISTS, "pool": None, "defaults": None}
             for section, value in _known(_parse(content), sections):
-                with _at("[[class]]" if section == "class" else f"[{section}]"):
+                with _at(f"[[{section}]]" if section in LISTS else f"[{section}]"):
                     self._add_section(path, section, value)
 
     def _add_section(self, path: str, section: str, value: object) -> None:
@@ -142,7 +160,7 @@ class Draft:
             self._host |= _read(value, SECTIONS[section])
         elif section == "defaults":
             self._defaults |= _read(value, DEFAULT_KEYS)
-            self._places[""] = f"{path}: [defaults]"
+            self._places["class", ""] = f"{path}: [defaults]"
         elif section == "pool":
             for name, table in _table(value).items():
                 with _at(name):
@@ -154,40 +172,52 @@ class Draft:
             if len(self._pools) > MOST_POOLS:
                 raise EnforcerError(f"more than {MOST_POOLS} pools", "merge some")
         elif not isinstance(value, list):
-            raise EnforcerError("classes are a list", "write [[class]], with double brackets")
+            raise EnforcerError("this is a list", f"write [[{section}]], with double brackets")
         else:
-            self._add_classes(path, value)
+            self._add_list(path, section, value)
 
-    def _add_classes(self, path: str, tables: list[object]) -> None:
+    def _add_list(self, path: str, section: str, tables: list[object]) -> None:
         here = set()
         for number, table in enumerate(tables, 1):
             with _at(str(_table(table).get("name", f"number {number}"))):
-                read = _read(table, CLASS_KEYS)
+                read = _read(table, LISTS[section])
                 if "name" not in read:
-                    raise EnforcerError("the class has no name", 'add name = "..."')
+                    raise EnforcerError("it has no name", 'add name = "..."')
                 if (name := read["name"]) in here:
                     raise EnforcerError("named twice in one file", "merge the two, or rename one")
             here.add(name)
-            known = self._classes.setdefault(name, {"match": Match()})
+            known = self._lists[section].setdefault(name, {"match": Match()})
             match = read.get("match", {})
             match["env"] = tuple(dict(known["match"].env + match.get("env", ())).items())
             known |= read | {"match": replace(known["match"], **match)}
-            self._places[name] = f"{path}: [[class]]: {name}"
+            self._places[section, name] = f"{path}: [[{section}]]: {name}"
 
     def finish(self) -> Config:
         pools = self._pools or {"default": None}
         defaults = TaskClass(**self._defaults)
-        classes = tuple(TaskClass(**self._defaults | read) for read in self._classes.values())
+        classes = tuple(
+            TaskClass(**self._defaults | read) for read in self._lists["class"].values()
+        )
         for each in (defaults, *classes):
-            with _at(self._places.get(each.name, "")):
-                if each.pool is not None and each.pool not in pools:
-                    raise EnforcerError("pool: no such pool", values.suggest(each.pool, pools))
+            with _at(self._places.get(("class", each.name), "")):
+                _check_pool(each.pool, pools)
                 if each.memory and each.max and 0 < each.max.fixed < each.memory.fixed:
                     raise EnforcerError("memory: above max", "lower memory, or raise max")
+        adopt = tuple(AdoptRule(**read) for read in self._lists["adopt"].values())
+        for rule in adopt:
+            with _at(self._places["adopt", rule.name]):
+                _check_pool(rule.pool, pools)
+                if not (rule.match or rule.in_place):
+                    raise EnforcerError("it would adopt every process", "add a match or in_place")
         of_rules = {field.name for field in fields(Rules)}
         rules = Rules(**{key: self._host[key] for key in self._host.keys() & of_rules})
         settings = Settings(**{key: self._host[key] for key in self._host.keys() - of_rules})
-        return Config(tuple(self._files), rules, settings, pools, defaults, classes)
+        return Config(tuple(self._files), rules, settings, pools, defaults, classes, adopt)
+
+
+def _check_pool(pool: str | None, pools: Mapping[str, object]) -> None:
+    if pool is not None and pool not in pools:
+        raise EnforcerError("pool: no such pool", values.suggest(pool, pools))
 
 
 def _parse(content: bytes) -> dict[str, Any]:

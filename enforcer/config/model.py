@@ -13,9 +13,11 @@ class Match:
     user: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     env: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    parent: tuple[str, ...] = ()
+    unit: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.user or self.command or self.env)
+        return bool(self.user or self.command or self.env or self.parent or self.unit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,21 @@ class TaskClass:
     swap: Size = field(default_factory=Size)
     stop_signal: int = 15
     grace_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class AdoptRule:
+    name: str
+    match: Match = field(default_factory=Match)
+    scheduler: str | None = None
+    pool: str | None = None
+    #: Templates, filled from the process's environment.
+    memory: str | None = None
+    kind: str | None = None
+    task: str | None = None
+    user: str | None = None
+    in_place: str | None = None
+    members: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,3 +70,4 @@ class Config:
     pools: dict[str, Size | None]
     defaults: TaskClass
     classes: tuple[TaskClass, ...]
+    adopt: tuple[AdoptRule, ...]

@@ -3,6 +3,7 @@
 import re
 import signal
 from collections.abc import Callable, Iterable
+from string import Template
 
 from enforcer.errors import EnforcerError
 from enforcer.protocol import MOST_PRIORITY
@@ -40,6 +41,19 @@ def name(value: object) -> str:
 def path(value: object) -> str:
     if not text(value).startswith("/") or ".." in text(value).split("/"):
         raise EnforcerError(f"{quoted(value)} is not an absolute path", "start it with /")
+    return text(value)
+
+
+def template(value: object) -> str:
+    if not Template(text(value)).is_valid():
+        raise EnforcerError(f"{quoted(value)} has a stray $", "write ${NAME}, or $$ for a dollar")
+    return text(value)
+
+
+def size_template(value: object) -> str:
+    """Checked with a number in place of each variable."""
+    names = Template(template(value)).get_identifiers()
+    parse_size(Template(text(value)).substitute(dict.fromkeys(names, "1048576")))
     return text(value)
 
 

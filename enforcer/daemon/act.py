@@ -1,11 +1,15 @@
 """Makes the kernel do what the policy has decided about a task."""
 
-from enforcer.daemon import records, tree
+import signal
+
+from enforcer.daemon import farewell, records, tree
 from enforcer.daemon.handle import Cage, Handle
 from enforcer.daemon.loop import Workers
+from enforcer.integrations import opencue
 from enforcer.kernel import process
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.kernel.process import Process
+from enforcer.policy.causes import Cause
 from enforcer.policy.model import Task
 from enforcer.policy.negotiation import lead
 from enforcer.protocol import Message
@@ -15,9 +19,10 @@ MOST_PROCESSES = 24
 
 
 def set_up(cgroup: Cgroup, task: Task) -> None:
-    cgroup.write("memory.oom.group", 1)
+    if cgroup.ours:
+        cgroup.write("memory.oom.group", 1)
+        tree.limit_processes(cgroup, share=1 / 3)
     cgroup.write("memory.low", task.reserved)
-    tree.limit_processes(cgroup, share=1 / 3)
     if cgroup.has("memory.swap.max"):
         cgroup.write("memory.swap.max", task.request.swap)
 
@@ -31,15 +36,16 @@ def back(handle: Handle, cage: Cage) -> None:
     with unless_gone():
         cage.cgroup.write("memory.low", handle.task.reserved)
     record(handle, cage)
-    adjust(handle.task, cage)
+    if cage.high.value:
+        adjust(handle.task, cage)
 
 
 def adjust(task: Task, cage: Cage) -> None:
     old_grant = cage.high.value
-    cage.high.set(task.granted, task.demand + task.cache)
-    usage_line = task.granted - lead(task) // 2 if task.cache_line else None
-    cage.watch.arm(task.demand, task.line, usage_line, task.reserved)
-    if 0 < old_grant < task.granted:
+    cage.high.set(task.granted + cage.exempt, task.demand + task.cache)
+    usage_line = cage.high.value - lead(task) // 2 if task.cache_line else None
+    cage.watch.arm(task.demand, task.line, usage_line, task.reserved + cage.exempt)
+    if 0 < old_grant < cage.high.value:
         cage.watch.raised(old_grant)
 
 
@@ -59,11 +65,6 @@ def mark(task: Task, cage: Cage, workers: Workers) -> None:
     if not cage.marking:
         cage.marking = True
         workers.ask(work, done)
-
-
-def freeze(cage: Cage, frozen: bool) -> None:
-    with unless_gone():
-        cage.cgroup.write("cgroup.freeze", int(frozen))
 
 
 def members(cgroup: Cgroup, pids: list[int]) -> list[Process]:
@@ -104,14 +105,25 @@ def stop(handle: Handle, cage: Cage, workers: Workers) -> None:
     workers.do(signal_all)
 
 
+def leader_signal(handle: Handle, cause: Cause | None) -> int:
+    if handle.adopted_by == "opencue" and opencue.is_memory_failure(cause):
+        return opencue.MEMORY_FAILURE
+    return signal.SIGKILL
+
+
 def kill(handle: Handle, cage: Cage, reapers: Workers) -> None:
     """The one routine that kills a task."""
     try:
         pids = _testify(handle, cage)
+        if handle.adopted_by and handle.task.verdict and handle.task.kill_attempts == 1:
+            farewell.before_kill(handle)
     finally:
+        # The leader goes first, or it could report its child's death as an exit of its own.
+        if handle.leader and not handle.left:
+            verdict = handle.task.verdict
+            handle.leader.signal(leader_signal(handle, verdict.cause if verdict else None))
         cage.watch.doom()
-        with unless_gone():
-            cage.cgroup.write("cgroup.kill", 1)
+        cage.cgroup.kill()
 
     def release_memory() -> None:
         # Only a process that has been killed can be reaped, so a reused pid is harmless.

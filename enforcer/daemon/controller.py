@@ -23,7 +23,7 @@ from enforcer.policy.model import ACTIVE, Do, State
 from enforcer.protocol import Message
 
 #: Frees pass no probe, so while there are tasks the books are refreshed this often.
-TICK_S = 1.0
+TICK_S = 1.1
 #: And this often while a release is in flight.
 RELEASE_TICK_S = 0.05
 
@@ -64,9 +64,11 @@ class Controller:
         return EventsSensor(self.loop, self.wake, self._unthrottle)
 
     def open_pool(self, name: str, cgroup: Cgroup) -> None:
-        if old := self.pools.get(name):
-            old.watch.close()
+        old = self.pools.get(name)
         self.pools[name] = PoolGroup(self.governor.pools[name], cgroup, self.sensor, self.chores)
+        if old:
+            old.watch.close()
+            self.pools[name].elsewhere = old.elsewhere
 
     def reconfigure(self, config: Config) -> None:
         old, new = self.config.settings, config.settings
@@ -82,6 +84,10 @@ class Controller:
         for name, cgroup in added.items():
             self.open_pool(name, cgroup)
         self.wake()
+
+    @property
+    def ceilings(self) -> dict[str, int]:
+        return {name: pool.ceiling for name, pool in self.governor.pools.items()}
 
     def wake(self) -> None:
         """Has a step taken before the loop next sleeps."""
@@ -151,6 +157,10 @@ class Controller:
                 self.judge_kernel_kill(handle, now)
         # Nobody dies on a guess: look again at each suspect, and then at the totals.
         while suspects := {handles[task.id] for task in governor.suspects(now)} - exact:
+            # Nothing announces that memory taken before an adoption has been freed.
+            suspects |= {
+                h for group in self.pools.values() for h in group.elsewhere if h.prior
+            } - exact
             for handle in suspects:
                 observe.exactly(governor, handle, now)
             exact |= suspects
@@ -188,7 +198,7 @@ class Controller:
             case Do.MARK:
                 act.mark(task, cage, self.chores)
             case Do.FREEZE | Do.THAW:
-                act.freeze(cage, do is Do.FREEZE)
+                cage.cgroup.freeze(do is Do.FREEZE)
 
     def _report(self, do: Do, handle: Handle) -> None:
         task = handle.task

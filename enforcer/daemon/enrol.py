@@ -1,17 +1,22 @@
 """Checks that a process is a client's own, and moves it into its task. All of it can block."""
 
+import errno
 import os
 import pwd
 from typing import NamedTuple
 
 from enforcer.daemon import act, records, tree
 from enforcer.daemon.handle import Handle
+from enforcer.daemon.in_place import InPlace
 from enforcer.errors import Refused
 from enforcer.kernel import cgroup, process
-from enforcer.kernel.cgroup import Cgroup
+from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.kernel.process import Process
+from enforcer.units import MIB
 
 MOST_GENERATIONS = 64
+#: Less than this, taken before an adoption, is not worth following.
+LEAST_PRIOR = 4 * MIB
 
 
 class Caller(NamedTuple):
@@ -38,9 +43,12 @@ def task_of(pid: int) -> str | None:
     return below_pool.split("/")[1] if "/" in below_pool else None
 
 
-def identify(pid: int, uid: int) -> Caller:
+def identify(pid: int, uid: int, places: dict[str, str]) -> Caller:
+    """`places` are the cgroups governed in place, with their tasks' ids."""
     try:
-        return Caller(uid, user_name(uid), Process(pid), task_of(pid))
+        path = f"{cgroup.mount_point() if places else ''}{cgroup.path_of(pid)}/"
+        placed = (task for place, task in places.items() if path.startswith(f"{place}/"))
+        return Caller(uid, user_name(uid), Process(pid), next(placed, task_of(pid)))
     except OSError:
         raise Refused(
             "the daemon cannot see the calling process",
@@ -64,25 +72,81 @@ def _check(leader: Process, caller: Caller) -> None:
         raise Refused(f"process {leader.pid} is already in task {task}", "enrol a process once")
 
 
-def move_in(handle: Handle, leader: Process, caller: Caller, pool: Cgroup) -> Cgroup:
-    _check(leader, caller)
-    handle.leader_pid = leader.pid
-    handle.owner_pid = caller.process.pid if caller.process.pid != leader.pid else None
+def _settle(handle: Handle, group: Cgroup) -> None:
+    act.set_up(group, handle.task)
+    group.set_note(records.NOTE, records.encode(handle))
+
+
+def _home(handle: Handle, pool: Cgroup) -> Cgroup:
     # Others may pass through but not read, which keeps the record's command line private.
-    group = pool.child(handle.task.id, 0o711)
+    return pool.child(handle.task.id, 0o711)
+
+
+def _move(each: Process, group: Cgroup) -> None:
+    if not each.alive():
+        raise ProcessLookupError(errno.ESRCH, "the process has ended")
+    process.set_oom_score_adj(each.pid, 0)
+    group.write("cgroup.procs", each.pid)
+    if not each.alive() and each.pid in group.pids():
+        # It was collected and its pid reused within those few milliseconds.
+        tree.beside(group).write("cgroup.procs", each.pid)
+
+
+def _move_leader(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
+    handle.leader_pid, handle.origin = leader.pid, cgroup.path_of(leader.pid)
+    group = _home(handle, pool)
     try:
-        act.set_up(group, handle.task)
+        _settle(handle, group)
         group.write("memory.high", handle.task.granted)
-        group.set_note(records.NOTE, records.encode(handle))
-        if not leader.alive():
-            raise ProcessLookupError
-        process.set_oom_score_adj(leader.pid, 0)
-        group.write("cgroup.procs", leader.pid)
+        _move(leader, group)
     except OSError:
         group.remove()
         raise
-    if not leader.alive() and group.pids() == [leader.pid]:
-        # It was collected and its pid reused within those few milliseconds.
-        outside = os.path.dirname(os.path.dirname(pool.path))
-        tree.move_out(group, Cgroup(outside))
+    return group
+
+
+def move_in(handle: Handle, leader: Process, caller: Caller, pool: Cgroup) -> Cgroup:
+    _check(leader, caller)
+    handle.owner_pid = caller.process.pid if caller.process.pid != leader.pid else None
+    return _move_leader(handle, leader, pool)
+
+
+def move_back(handle: Handle, leader: Process, group: Cgroup) -> None:
+    """To where the leader came from, or else to just outside the tree."""
+    try:
+        Cgroup(f"{cgroup.mount_point()}{handle.origin}").write("cgroup.procs", leader.pid)
+    except OSError:
+        tree.beside(group).write("cgroup.procs", leader.pid)
+    process.set_oom_score_adj(leader.pid, 0)
+
+
+def adopt(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
+    """Moves a running process, and then all that it has forked, until nothing is left behind."""
+    if task_of(leader.pid):
+        raise Refused("the process has joined another task")
+    group = _move_leader(handle, leader, pool)
+    for _ in range(MOST_GENERATIONS):
+        inside, moved = set(group.pids()), False
+        for pid in process.family(leader.pid):
+            with unless_gone():
+                if pid not in inside and pid != os.getpid() and not task_of(pid):
+                    _move(Process(pid), group)
+                    moved = True
+        if not moved:
+            break
+    pids = group.pids()
+    if sum(map(process.private_bytes, pids)) - group.memory().anon >= LEAST_PRIOR:
+        handle.prior = max(0, sum(map(process.own_share_bytes, pids)) - group.memory().anon)
+    return group
+
+
+def govern(handle: Handle, path: str, members: str, pool: Cgroup) -> Cgroup:
+    """Takes on a cgroup where it stands."""
+    group = _home(handle, pool)
+    try:
+        group = InPlace.claim(group, path, members)
+        _settle(handle, group)
+    except OSError:
+        group.remove()
+        raise
     return group

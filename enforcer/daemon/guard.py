@@ -11,12 +11,13 @@ import time
 from contextlib import suppress
 
 from enforcer.daemon import tree
+from enforcer.daemon.in_place import tasks_of
 from enforcer.kernel import bpf, libc
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 
 BEAT, QUIT, RESUMED = b"b", b"q", b"r"
-#: The daemon beats once a second.
-SILENCE_S = 1.4
+#: The daemon beats at least every 1.35 s.
+SILENCE_S = 1.6
 ROUND_S = 0.05
 
 
@@ -43,7 +44,7 @@ class Guard:
     def _stand_in(self, until: list[int]) -> None:
         self._seen.clear()
         for pool in self._pools():
-            tasks = list(pool.children())
+            tasks = tasks_of(pool)
             for task in tasks:
                 tree.let_go(task)
             # The pool's brake comes off last, once the kernel would know whom to take.
@@ -52,10 +53,10 @@ class Guard:
         while True:
             began, pools = time.monotonic(), self._pools()
             self._finish_doomed()
-            if not until and not any(pool.populated() for pool in pools):
+            tasks = [task for pool in pools for task in tasks_of(pool)]
+            if not until and not any(task.populated() for task in tasks):
                 return
-            for pool in pools:
-                self._mark_borrowers(list(pool.children()))
+            self._mark_borrowers(tasks)
             if select.select(until, [], [], max(ROUND_S, 4 * (time.monotonic() - began)))[0]:
                 return
 
@@ -93,7 +94,7 @@ class Guard:
                     if doomed.get(task.id) == bpf.C.DOOM_LAST_LINE:
                         task.set_notice("last_line")
                     if task.id in doomed and task.populated():
-                        task.write("cgroup.kill", 1)
+                        task.kill()
 
 
 def _hear() -> bytes:

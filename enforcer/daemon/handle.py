@@ -51,6 +51,8 @@ class Cage:
     reclaimable_slab: int = 0
     refaulted_pages: int = 0
     marking: bool = False
+    #: Shared memory charged to the cgroup that is not held against the task.
+    exempt: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -69,6 +71,18 @@ class Handle:
     owner: Process | None = None
     leader_pid: int | None = None
     owner_pid: int | None = None
+    #: The cgroup that its leader came from, and whether it has gone back there.
+    origin: str | None = None
+    left: bool = False
+    #: A client's own name for the work, by which it can ask for the verdict.
+    tag: str | None = None
+    #: "rule", or the scheduler that the rule names.
+    adopted_by: str | None = None
+    #: Memory taken before adoption: charged elsewhere, but booked to the task.
+    prior: int = 0
+    log_path: str | None = None
+    stderr_pipe: int | None = None
+    stderr_file: int | None = None
     wait_status: int | None = None
     timeline: Timeline = field(default_factory=Timeline)
     #: The top consumers in it and beside it when its verdict fell.

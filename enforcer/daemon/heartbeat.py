@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import partial
 
 from enforcer.daemon import log, tree
-from enforcer.daemon.controller import Controller
+from enforcer.daemon.controller import TICK_S, Controller
 from enforcer.daemon.guard import BEAT, QUIT
 from enforcer.daemon.loop import Alarm, Workers
 
 #: How long the guard stays after the last task, so that a run of short tasks needs only one.
 LINGER_S = 5.0
-BEAT_S = 0.5
+BEAT_S = 0.25
 
 
 class Heartbeat:
@@ -51,8 +51,8 @@ class Heartbeat:
             self._beat_at = now + BEAT_S
             with suppress(OSError):
                 self._link.send(BEAT)
-        if self._link:
-            self._alarm.within(self._beat_at + BEAT_S - now)
+        if self._link and not controller.governor.tasks:
+            self._alarm.within(TICK_S)
 
     def dismiss(self) -> None:
         if link := self._link:

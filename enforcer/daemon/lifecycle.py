@@ -3,17 +3,16 @@
 import os
 import select
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
 from enforcer.daemon import act, enrol, log, observe, views
 from enforcer.daemon.controller import Controller
-from enforcer.daemon.enrol import Caller
 from enforcer.daemon.handle import Cage, Handle, Listener
 from enforcer.daemon.knob import Knob
 from enforcer.daemon.loop import Workers
-from enforcer.errors import EnforcerError
+from enforcer.errors import EnforcerError, Refused
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.kernel.process import Process
 from enforcer.policy.causes import Cause
@@ -24,6 +23,9 @@ from enforcer.protocol import Message
 #: How long an admitted task may take to start.
 START_S = 60
 RECENT_RECEIPTS = 256
+#: Running and waiting together; the last quarter is kept for root.
+MOST_TASKS = 4096
+MOST_TASKS_PER_USER = 1024
 
 
 def new_id() -> str:
@@ -39,7 +41,12 @@ class Lifecycle:
         self.recent: OrderedDict[str, Message] = OrderedDict()
         #: Cgroups that a thread is removing.
         self.removing: set[str] = set()
-        self.on_ended: Callable[[Handle, Sample | None], None] = lambda handle, sample: None
+        #: The receipts of stopped tasks that have a tag.
+        self.verdicts: deque[Message] = deque(maxlen=RECENT_RECEIPTS)
+        #: The cgroups that are governed in place, with their tasks' ids.
+        self.places: dict[str, str] = {}
+        self.on_enclosed: Callable[[Handle], None] = lambda handle: None
+        self.on_ended: list[Callable[[Handle, Sample | None], None]] = []
         # Moves wait for an RCU grace period, which those that overlap can share.
         self._movers = Workers(self._loop, "mover", 4)
         self._submitted: list[Handle] = []
@@ -49,19 +56,51 @@ class Lifecycle:
         controller.on_action = self._on_action
         controller.after_step.append(self._after_step)
 
-    def submit(self, request: Request, user: str, command: list[str], listener: Listener) -> Handle:
+    def submit(
+        self, request: Request, user: str, command: list[str], listener: Listener | None
+    ) -> Handle:
         task = self._governor.submit(new_id(), request, time.monotonic())
         handle = self.handles[task.id] = Handle(task, user, command, time.time(), listener)
         self._submitted.append(handle)
         self._controller.wake()
         return handle
 
-    def start(self, handle: Handle, leader: Process, caller: Caller) -> None:
+    def start(
+        self,
+        handle: Handle,
+        move: Callable[[], Cgroup],
+        leader: Process | None = None,
+        owner: Process | None = None,
+    ) -> None:
+        """`move` puts the task in its cgroup, and runs on a thread."""
         handle.starting = True
         self._unstarted.pop(handle, None)
-        pool = self._controller.pools[handle.task.request.pool].cgroup
-        work = partial(enrol.move_in, handle, leader, caller, pool)
-        self._movers.ask(work, partial(self._moved_in, handle, leader, caller.process))
+        self._movers.ask(move, partial(self._moved_in, handle, leader, owner))
+
+    def leave(self, handle: Handle, then: Callable[[Exception | None], None]) -> None:
+        """The leader goes back, alive. What it leaves running stays, as a borrower."""
+        assert handle.cage and handle.leader
+
+        def left(error: Exception | None) -> None:
+            if not error and handle.cage:
+                handle.left, handle.tag, handle.wait_status = True, None, 0
+                self._governor.give_up_reservation(handle.task)
+                act.back(handle, handle.cage)
+                self._controller.wake()
+            then(error)
+
+        self._movers.ask(partial(enrol.move_back, handle, handle.leader, handle.cage.cgroup), left)
+
+    def check_room(self, uid: int) -> None:
+        full = len(self.handles) >= (MOST_TASKS * 3 // 4 if uid else MOST_TASKS)
+        if uid and len(self.handles) >= MOST_TASKS_PER_USER:
+            owners = Counter(handle.task.request.user for handle in self.handles.values())
+            full = full or owners[uid] >= MOST_TASKS_PER_USER
+        if full:
+            raise Refused(
+                f"too many tasks: the limit is {MOST_TASKS}, and {MOST_TASKS_PER_USER} for a user",
+                "wait for some to end, or use `enforcer batch`",
+            )
 
     def stop(self, handle: Handle, cause: Cause) -> None:
         self._governor.stop(handle.task, cause, time.monotonic())
@@ -89,7 +128,20 @@ class Lifecycle:
         )
         high = Knob(cgroup, "memory.high", controller.chores)
         handle.cage = Cage(cgroup, watch, high, events_fd)
-        act.adjust(task, handle.cage)
+        if not cgroup.ours:
+            watch.spare()
+            self.places[cgroup.path] = task.id
+        if handle.prior or not cgroup.ours:
+            controller.pools[task.request.pool].elsewhere[handle] = None
+        if handle.adopted_by:
+            watch.end_leader_with(
+                handle.leader_pid or 0, act.leader_signal(handle, Cause.LAST_LINE)
+            )
+            # It has been running unwatched, so its first grant must wait for a reading.
+            controller.sensor.woken.add(task.id)
+            controller.wake()
+        else:
+            act.adjust(task, handle.cage)
         # A file that has not been read yet counts as changed, so an empty cgroup is noticed.
         self._loop.watch(events_fd, partial(self._on_cgroup_event, handle), select.EPOLLPRI)
         if leader:
@@ -102,15 +154,22 @@ class Lifecycle:
             self._loop.watch(owner.fd, partial(self._on_owner_exit, handle))
         elif leader and handle.owner_pid:
             self.stop(handle, Cause.ABANDONED)
+        self.on_enclosed(handle)
 
     def _moved_in(
-        self, handle: Handle, leader: Process, owner: Process, result: Cgroup | Exception
+        self,
+        handle: Handle,
+        leader: Process | None,
+        owner: Process | None,
+        result: Cgroup | Exception,
     ) -> None:
         handle.starting = False
         task = handle.task
         if not isinstance(result, Exception):
             try:
-                self.enclose(handle, result, leader, owner.copy() if handle.owner_pid else None)
+                self.enclose(
+                    handle, result, leader, owner.copy() if owner and handle.owner_pid else None
+                )
             except OSError as error:
                 result = error
         if isinstance(result, Exception):
@@ -118,9 +177,14 @@ class Lifecycle:
                 result = EnforcerError(f"the task could not be started: {result}")
             handle.tell("failed", problem=result.problem, fix=result.fix)
             handle.listener = None
-            self.stop(handle, Cause.ABANDONED)
+            if handle.adopted_by:
+                log.event("not_adopted", task=task.id, why=result.problem)
+            else:
+                self.stop(handle, Cause.ABANDONED)
             self._note_gone(handle)
         elif task.state in ACTIVE:
+            if handle.cage and (task.request.at_once or task.request.backfill):
+                act.back(handle, handle.cage)  # It may have been backed while it moved.
             handle.tell("started", cgroup=result.path)
         elif handle.cage:
             act.kill(handle, handle.cage, self._controller.chores)
@@ -140,7 +204,7 @@ class Lifecycle:
         if leader := handle.leader:
             self._loop.forget(leader.fd)
             handle.leader = None
-            if not leader.alive():
+            if not leader.alive() and not handle.left:
                 handle.wait_status = leader.wait_status()
 
     def _on_owner_exit(self, handle: Handle) -> None:
@@ -172,7 +236,7 @@ class Lifecycle:
         self._controller.wake()
 
     def _on_action(self, do: Do, handle: Handle) -> None:
-        if do is Do.ADMIT:
+        if do is Do.ADMIT and not (handle.starting or handle.cage):
             self._unstarted[handle] = None
             handle.tell("admitted", reserved_bytes=handle.task.reserved)
         elif do is Do.GIVE_UP:
@@ -191,6 +255,11 @@ class Lifecycle:
         for handle in [h for h in self._residue if h.task.state is State.ENDED]:
             del self._residue[handle]
             self._remove_if_done(handle)
+        for task_id in self.places.values():
+            # Its scheduler's own processes may stay in the cgroup.
+            handle = self.handles[task_id]
+            if handle.task.state is State.DYING and handle.cage and not handle.cage.cgroup.pids():
+                self._note_gone(handle)
         gone, self._gone = self._gone, []
         for handle in dict.fromkeys(gone):
             if handle.task.id in self.handles and handle not in self._residue:
@@ -200,10 +269,14 @@ class Lifecycle:
         task, residue = handle.task, 0
         self._unstarted.pop(handle, None)
         self._drop_leader(handle)
-        if handle.cage:
-            observe.note_peak(handle, handle.cage)
+        self._controller.pools[task.request.pool].elsewhere.pop(handle, None)
+        handle.prior = 0
+        if cage := handle.cage:
+            observe.note_peak(handle, cage)
+            self.places.pop(cage.cgroup.path, None)
             with unless_gone():
-                residue = handle.cage.cgroup.memory().shmem
+                shared = cage.cgroup.memory().shmem if cage.cgroup.ours else 0
+                residue = max(0, shared - task.request.shared_bytes)
         sample = self._governor.gone(task, residue, now, failed=handle.wait_status != 0)
         if task.state is State.RESIDUE:
             self._residue[handle] = None
@@ -211,7 +284,10 @@ class Lifecycle:
         handle.receipt = self.recent[task.id] = views.receipt(handle, now)
         if len(self.recent) > RECENT_RECEIPTS:
             self.recent.popitem(last=False)
-        self.on_ended(handle, sample)
+        if handle.tag and task.verdict:
+            self.verdicts.append(handle.receipt)
+        for callback in self.on_ended:
+            callback(handle, sample)
         self._deliver(handle)
         self._controller.wake()
 

@@ -107,6 +107,39 @@ class Alarm:
             self._callback()
 
 
+class Lane:
+    """Work done in order, on a thread that exists only while there is some."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[Callback] = deque()
+        self._lock = threading.Lock()
+        self._thread: int | None = None
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def add(self, work: Callback, nudge: int = 0) -> None:
+        """`nudge` is a signal for the thread, to interrupt what it is stuck in."""
+        with self._lock:
+            self._jobs.append(work)
+            if self._thread is None:
+                thread = threading.Thread(target=self._work, name="lane", daemon=True)
+                thread.start()
+                self._thread = thread.ident
+            elif nudge:
+                signal.pthread_kill(self._thread, nudge)
+
+    def _work(self) -> None:
+        libc.hurry(1)
+        while True:
+            with self._lock:
+                if not self._jobs:
+                    self._thread = None
+                    return
+            shielded(self._jobs[0])
+            self._jobs.popleft()
+
+
 class Workers:
     """Threads for one kind of slow work, so that no kind waits for another."""
 

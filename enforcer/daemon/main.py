@@ -14,6 +14,7 @@ from enforcer.config.describe import describe
 from enforcer.config.load import load
 from enforcer.config.model import Config
 from enforcer.daemon import log, server, tree
+from enforcer.daemon.adopter import Adopter
 from enforcer.daemon.archive import Archive
 from enforcer.daemon.controller import Controller
 from enforcer.daemon.heartbeat import Heartbeat
@@ -91,7 +92,8 @@ def serve(config_path: str | None) -> None:
     lifecycle = Lifecycle(controller)
     archive = Archive(controller)
     archive.teach()
-    lifecycle.on_ended = archive.add
+    lifecycle.on_ended.append(archive.add)
+    Adopter(controller, lifecycle)
     controller.read_totals()
     Reconciler(controller, lifecycle)
     path = protocol.socket_path()

@@ -1,7 +1,7 @@
 """Reads tasks' memory into the policy."""
 
 from enforcer.daemon.handle import Cage, Handle
-from enforcer.kernel import meminfo
+from enforcer.kernel import meminfo, process
 from enforcer.kernel.cgroup import unless_gone
 from enforcer.policy.causes import Cause
 from enforcer.policy.governor import Governor
@@ -10,6 +10,7 @@ from enforcer.units import MIB
 
 #: Fewer refaults than this between two readings are not a working set that does not fit.
 REFAULTING_PAGES = 256
+MOST_SIZED = 256
 
 
 def exactly(governor: Governor, handle: Handle, now: float) -> None:
@@ -24,7 +25,12 @@ def exactly(governor: Governor, handle: Handle, now: float) -> None:
             memory.refaulted_pages,
         )
         demand = memory.shmem if handle.task.state is State.RESIDUE else memory.demand
-        residue = min(demand, memory.unmapped_shmem)
+        cage.exempt = min(memory.shmem, handle.task.request.shared_bytes)
+        if handle.prior and len(pids := cage.cgroup.pids()) <= MOST_SIZED:
+            uncharged = sum(map(process.private_bytes, pids)) - memory.anon
+            handle.prior = max(0, min(handle.prior, uncharged))
+        demand = max(0, demand - cage.exempt) + handle.prior
+        residue = min(demand, max(0, memory.unmapped_shmem - cage.exempt))
         if residue > MIB:
             # A memfd looks the same as a tmpfs file, but is on no mount, and a kill frees it.
             residue = min(residue, meminfo.tmpfs_used())
@@ -38,6 +44,8 @@ def roughly(governor: Governor, handle: Handle, demand: int, usage: int, now: fl
     """Takes the sensor's guess, unless something could hang on it."""
     task, cage = handle.task, handle.cage
     if cage is None or task.state is not State.RUNNING or cage.reclaimable_slab > 4 * MIB:
+        return False
+    if handle.prior or task.request.shared_bytes:
         return False
     demand = max(0, demand - cage.reclaimable_slab)
     if demand >= task.line or (demand > task.reserved) != task.marked:
@@ -69,6 +77,7 @@ def killed_in_kernel(cage: Cage) -> Cause | None:
 def note_peak(handle: Handle, cage: Cage) -> None:
     """Catches a peak that came and went between two readings."""
     with unless_gone():
-        slab = max(cage.reclaimable_slab, cage.cgroup.memory().reclaimable_slab)
-        seen = cage.watch.peak()
-        handle.task.peak = max(handle.task.peak, seen - slab if seen else cage.cgroup.peak_demand())
+        memory, task = cage.cgroup.memory(), handle.task
+        slab = max(cage.reclaimable_slab, memory.reclaimable_slab)
+        peak = seen - slab if (seen := cage.watch.peak()) else cage.cgroup.peak_demand()
+        task.peak = max(task.peak, peak - min(memory.shmem, task.request.shared_bytes))

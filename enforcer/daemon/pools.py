@@ -5,10 +5,12 @@ import os
 from contextlib import suppress
 
 from enforcer.daemon import tree
+from enforcer.daemon.handle import Handle
 from enforcer.daemon.knob import Knob
 from enforcer.daemon.loop import Workers
 from enforcer.daemon.sensor import Sensor
 from enforcer.errors import EnforcerError
+from enforcer.kernel import files
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.policy.host import Host, Limits
 from enforcer.policy.ledger import Pool
@@ -38,6 +40,12 @@ def claim(root: Cgroup, name: str) -> Cgroup:
 class PoolGroup:
     def __init__(self, books: Pool, cgroup: Cgroup, sensor: Sensor, workers: Workers) -> None:
         self.books, self.cgroup = books, cgroup
+        #: Tells this pool from every other, on any host, whatever their names and addresses.
+        self.identity = (
+            f"{files.read('/proc/sys/kernel/random/boot_id').decode().strip()}/{cgroup.id}"
+        )
+        #: Tasks with memory that is not charged under this cgroup.
+        self.elsewhere: dict[Handle, None] = {}
         self.watch = sensor.watch_pool(cgroup)
         self._workers = workers
         self._brake = Knob(cgroup, "memory.high", workers)
@@ -50,6 +58,12 @@ class PoolGroup:
         self.watch.note()
         memory = self.cgroup.memory()
         self.books.demand, self.books.cache = memory.demand, memory.cache
+        for handle in self.elsewhere:
+            if handle.cage and not handle.cage.cgroup.ours:
+                self.books.demand += handle.task.demand
+                self.books.cache += handle.task.cache
+            else:
+                self.books.demand += handle.prior
 
     def apply(self, host: Host) -> None:
         pool = self.books
@@ -64,15 +78,15 @@ class PoolGroup:
 
     def trim(self) -> None:
         """Keeps removed cgroups from piling up."""
-        if not self._trimming:
-            self._trimming = True
-            self._workers.do(self._trim)
+        with unless_gone():
+            dying = self.cgroup.count("cgroup.stat", "nr_dying_descendants")
+            if dying > MOST_DYING and not self._trimming:
+                self._trimming = True
+                self._workers.do(self._trim)
 
     def _trim(self) -> None:
-        with unless_gone():
-            if self.cgroup.count("cgroup.stat", "nr_dying_descendants") > MOST_DYING:
-                # Reclaim empties removed cgroups first, and spares cache within a reservation.
-                for _ in range(4):
-                    with suppress(BlockingIOError):
-                        self.cgroup.write("memory.reclaim", 2 * MIB)
+        # Reclaim empties removed cgroups first, and spares cache within a reservation.
+        for _ in range(4):
+            with suppress(OSError):
+                self.cgroup.write("memory.reclaim", 2 * MIB)
         self._trimming = False

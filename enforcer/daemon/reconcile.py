@@ -6,6 +6,7 @@ import time
 from enforcer.daemon import act, enrol, log, observe, records
 from enforcer.daemon.controller import Controller
 from enforcer.daemon.handle import Handle
+from enforcer.daemon.in_place import governed
 from enforcer.daemon.lifecycle import Lifecycle
 from enforcer.daemon.pools import PoolGroup
 from enforcer.kernel.cgroup import Cgroup, unless_gone
@@ -25,7 +26,7 @@ def _leader_and_owner(handle: Handle) -> tuple[Process | None, Process | None]:
     with unless_gone():
         if handle.leader_pid:
             found = Process(handle.leader_pid)
-            leader = found if enrol.task_of(found.pid) == handle.task.id else None
+            leader = found if handle.left or enrol.task_of(found.pid) == handle.task.id else None
         if leader and handle.owner_pid:
             owner = Process(handle.owner_pid)
     return leader, owner
@@ -44,6 +45,7 @@ class Reconciler:
     def _take_back(self, group: PoolGroup, cgroup: Cgroup) -> None:
         controller, now = self._controller, time.monotonic()
         with unless_gone():
+            cgroup = governed(cgroup)
             try:
                 handle = records.decode(cgroup.name, cgroup.note(records.NOTE) or b"")
             except (ValueError, KeyError, TypeError):
@@ -54,7 +56,7 @@ class Reconciler:
                 handle = records.improvise(cgroup, group.books.name, now)
                 act.set_up(cgroup, handle.task)
             task = handle.task
-            cgroup.write("cgroup.freeze", 0)
+            cgroup.freeze(False)
             task.demand, task.cache, *_ = cgroup.memory()
             task.granted = min(task.demand + task.cache + LEAD, task.request.max)
             # Whatever its processes were last marked as, have them marked afresh.
@@ -76,8 +78,9 @@ class Reconciler:
         for group in controller.pools.values():
             group.forget()
             group.trim()
-            for task in list(group.books.immovable):
-                observe.exactly(controller.governor, controller.handles[task.id], now)
+            unannounced = [controller.handles[task.id] for task in group.books.immovable]
+            for each in unannounced + [each for each in group.elsewhere if each.prior]:
+                observe.exactly(controller.governor, each, now)
             with unless_gone():
                 names = {entry.name for entry in os.scandir(group.cgroup.path) if entry.is_dir()}
                 for name in names - controller.handles.keys() - self._lifecycle.removing:

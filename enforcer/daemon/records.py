@@ -15,13 +15,8 @@ VERSION = 1
 
 _TASK_FIELDS = ("submitted_at", "started_at", "size", "reserved", "expected", "peak")
 _HANDLE_FIELDS = (
-    "user_name",
-    "command",
-    "submitted",
-    "processes",
-    "rivals",
-    "leader_pid",
-    "owner_pid",
+    *("user_name", "command", "submitted", "processes", "rivals", "leader_pid", "owner_pid"),
+    *("origin", "left", "tag", "adopted_by", "prior", "log_path"),
 )
 
 
@@ -46,7 +41,7 @@ def decode(task_id: str, content: bytes) -> Handle:
     task = Task(task_id, request, **{key: record[key] for key in _TASK_FIELDS})
     if verdict := record["verdict"]:
         task.verdict = Verdict(**verdict | {"cause": Cause(verdict["cause"])})
-    return Handle(task, **{key: record[key] for key in _HANDLE_FIELDS})
+    return Handle(task, **{key: record[key] for key in _HANDLE_FIELDS if key in record})
 
 
 def improvise(cgroup: Cgroup, pool: str, now: float) -> Handle:

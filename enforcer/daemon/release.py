@@ -3,7 +3,8 @@
 import time
 
 from enforcer.daemon import pools, site, tree
-from enforcer.kernel.cgroup import Cgroup
+from enforcer.daemon.in_place import tasks_of
+from enforcer.kernel.cgroup import Cgroup, unless_gone
 
 
 def release(configured: str | None) -> int:
@@ -17,16 +18,20 @@ def release(configured: str | None) -> int:
     root.child(tree.GUARD).write("cgroup.kill", 1)
     running = 0
     # Under systemd, leave the tasks' unit too: stopping it must not kill them.
-    outside = Cgroup(site.mount()) if base.name == site.TASKS_UNIT else base
+    outside = tree.outside_of(Cgroup(site.mount()) if base.name == site.TASKS_UNIT else base)
+    deadline = time.monotonic() + 60
     for pool in claimed:
         pool.write("memory.max", "max")
         tree.let_go(pool)
-        for task in pool.children():
+        for task in tasks_of(pool):
             running += task.populated()
             tree.let_go(task)
             tree.mark(task, borrower=False)
-            tree.move_out(task, outside)
-    deadline = time.monotonic() + 10
+            while task.ours and (pids := task.pids()) and time.monotonic() < deadline:
+                for pid in pids:
+                    with unless_gone():
+                        outside.write("cgroup.procs", pid)
+            task.remove()
     while root.populated() and time.monotonic() < deadline:
         time.sleep(0.02)
     root.remove()

@@ -1,5 +1,6 @@
 """What the controller needs from either source of wakes."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from enforcer.kernel.cgroup import Cgroup
@@ -19,6 +20,12 @@ class Watch(Protocol):
 
     def doom(self) -> None:
         """Keeps each process of the task from making another move."""
+
+    def spare(self) -> None:
+        """The cgroup holds processes that are not the task's: never kill in the kernel."""
+
+    def end_leader_with(self, pid: int, number: int) -> None:
+        """The signal for the task's leader, should the last line get to it first."""
 
     def hit_last_line(self) -> bool: ...
 
@@ -42,6 +49,11 @@ class Sensor(Protocol):
     def watch_task(self, cgroup: Cgroup, pool: Watch, task_id: str) -> Watch: ...
 
     def watch_enclosure(self, cgroup: Cgroup) -> None: ...
+
+    def watch_execs(self, on_exec: Callable[[int, int], None] | None) -> None:
+        """Calls back with the pid and a key for its parent; with 0 if events were lost."""
+
+    def ignore_children(self, parent_key: int) -> None: ...
 
     def scan(self) -> list[tuple[str, int | None, int]]:
         """Each task whose memory has moved: its id, a quick guess at its demand, its usage."""

@@ -1,6 +1,7 @@
 """Wakes by the byte, from the programs in bpf/."""
 
 import heapq
+import os
 from collections.abc import Callable
 from typing import cast
 
@@ -16,6 +17,7 @@ from enforcer.units import KIB, MIB, UNLIMITED
 #: A line is at least one charge batch away. Pages under reclaim pass for demand for a moment,
 #: so each wake that finds no growth doubles that, up to the larger figure.
 LEAST_ROOM, LEAST_ROOM_WHEN_NOISY = 256 * KIB, 16 * MIB
+HOST_PID_NAMESPACE = 0xEFFFFFFC
 
 
 class BpfWatch:
@@ -25,6 +27,7 @@ class BpfWatch:
         self.shared = sensor.programs.shared.watches[slot]
         self._noted = self._armed_demand = self._wakes = 0
         self._least_room = LEAST_ROOM
+        self._spared = False
 
     def note(self) -> None:
         self._noted = self.shared.demand
@@ -44,7 +47,8 @@ class BpfWatch:
         shared.demand_line = self._noted + self.room(demand, line)
         shared.usage_line = (usage_line or UNLIMITED) // PAGE
         # Each CPU charges a batch ahead; the last line must not take that for borrowing.
-        shared.reserved = (reserved + self._sensor.precharged) // PAGE if reserved else 0
+        if not self._spared:
+            shared.reserved = (reserved + self._sensor.precharged) // PAGE if reserved else 0
         shared.armed = 1
 
     def raised(self, old_grant: int) -> None:
@@ -52,7 +56,14 @@ class BpfWatch:
             self._sensor.on_throttled(self.task_id)
 
     def doom(self) -> None:
-        self.shared.doom = self.shared.doom or C.DOOM_ORDERED
+        if not self._spared:
+            self.shared.doom = self.shared.doom or C.DOOM_ORDERED
+
+    def spare(self) -> None:
+        self._spared = True
+
+    def end_leader_with(self, pid: int, number: int) -> None:
+        self.shared.leader_signal, self.shared.leader = number, pid
 
     def hit_last_line(self) -> bool:
         return bool(self.shared.doom == C.DOOM_LAST_LINE)
@@ -93,6 +104,12 @@ class BpfSensor:
         self._host.shared.kind = C.WATCH_HOST
         programs.shared.nodes = meminfo.numa_nodes()
         programs.shared.slots = C.HOST_SLOT + 1
+        self._on_exec: Callable[[int, int], None] | None = None
+        if (namespace := os.stat("/proc/self/ns/pid")).st_ino != HOST_PID_NAMESPACE:
+            programs.shared.pid_ns_dev = os.major(namespace.st_dev) << 20 | os.minor(
+                namespace.st_dev
+            )
+            programs.shared.pid_ns_ino = namespace.st_ino
         loop.watch(programs.ring_fd, self._on_events)
 
     def watch_pool(self, cgroup: Cgroup) -> Watch:
@@ -103,6 +120,14 @@ class BpfSensor:
 
     def watch_enclosure(self, cgroup: Cgroup) -> None:
         self.programs.call("bind_watch", C.HOST_SLOT, cgroup.fd)
+
+    def watch_execs(self, on_exec: Callable[[int, int], None] | None) -> None:
+        self._on_exec = on_exec
+        self.programs.shared.ignored = [0] * C.MAX_IGNORED
+        self.programs.shared.watch_execs = on_exec is not None
+
+    def ignore_children(self, parent_key: int) -> None:
+        self.programs.shared.ignored[parent_key % C.MAX_IGNORED] = parent_key
 
     def _bind(self, cgroup: Cgroup, kind: int, pool: int, task_id: str) -> BpfWatch:
         shared = self.programs.shared
@@ -138,10 +163,14 @@ class BpfSensor:
         self._host.arm(0, room)
 
     def _on_events(self) -> None:
-        slots = [slot for _, slot in self.programs.events()]
+        events = self.programs.events()
+        slots = [slot for kind, slot, _ in events if kind != C.EVENT_EXEC]
+        execs = [(pid, parent) for kind, pid, parent in events if kind == C.EVENT_EXEC]
         log.counters["wakes"] += len(slots)
         if (dropped := self.programs.shared.dropped) != log.counters["events_dropped"]:
             log.counters["events_dropped"] = dropped
+            execs.append((0, 0))
+            slots.append(C.HOST_SLOT)
             # An event only ever says "look", so the watches themselves tell what was missed.
             slots += [
                 slot
@@ -149,4 +178,8 @@ class BpfSensor:
                 if not watch.shared.armed or watch.shared.doom
             ]
         self.woken.update(self._watches[slot].task_id for slot in slots if slot in self._watches)
-        self._wake()
+        if slots:
+            self._wake()
+        for pid, parent in execs:
+            if self._on_exec:
+                self._on_exec(pid, parent)

@@ -5,7 +5,7 @@ import select
 import time
 from collections.abc import Callable
 
-from enforcer.daemon import log
+from enforcer.daemon import log, netlink
 from enforcer.daemon.loop import Alarm, Loop
 from enforcer.daemon.sensor import Watch
 from enforcer.kernel import files
@@ -50,6 +50,12 @@ class EventsWatch:
     def doom(self) -> None:
         """Only BPF can do this."""
 
+    def spare(self) -> None:
+        """There is no last line."""
+
+    def end_leader_with(self, pid: int, number: int) -> None:
+        """There is no last line."""
+
     def hit_last_line(self) -> bool:
         return False
 
@@ -82,6 +88,7 @@ class EventsSensor:
         self.tasks: dict[str, EventsWatch] = {}
         self._poll = Alarm(loop, wake)
         self._scan_at = 0.0
+        self._listening = False
 
     def watch_pool(self, cgroup: Cgroup) -> Watch:
         return EventsWatch(self, cgroup)
@@ -92,6 +99,14 @@ class EventsSensor:
 
     def watch_enclosure(self, cgroup: Cgroup) -> None:
         """Polling covers it."""
+
+    def watch_execs(self, on_exec: Callable[[int, int], None] | None) -> None:
+        if on_exec and not self._listening:
+            self._listening = True
+            netlink.listen(self.loop, on_exec)
+
+    def ignore_children(self, parent_key: int) -> None:
+        """The connector has no such filter."""
 
     def scan(self) -> list[tuple[str, int | None, int]]:
         changed: list[tuple[str, int | None, int]] = []

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import socket
 import stat
 import struct
@@ -14,8 +15,7 @@ from typing import Protocol
 
 from enforcer import protocol
 from enforcer.daemon import log
-from enforcer.daemon.disposal import NUDGE, Disposal
-from enforcer.daemon.loop import Alarm, Loop, shielded
+from enforcer.daemon.loop import Alarm, Lane, Loop, shielded
 from enforcer.errors import EnforcerError
 from enforcer.protocol import MOST_REQUEST_BYTES, Message
 from enforcer.units import KIB, MIB
@@ -35,6 +35,19 @@ REQUEST_S = 10.0
 TIME_SHARE, BURST_S = 0.25, 1.0
 #: The longest that clients are served before the loop looks at memory again.
 SLICE_S = 0.001
+#: Interrupts a lingering close, and does nothing else.
+NUDGE = signal.SIGURG
+
+
+def dispose(lane: Lane, fd: int) -> None:
+    """Closing a descriptor that a client had a hand in can block for as long as it likes: a
+    socket that lingers, or a FUSE file, even if only in flight inside the one being closed."""
+
+    def close() -> None:
+        with suppress(OSError):
+            os.close(fd)
+
+    lane.add(close, NUDGE)
 
 
 class Session(Protocol):
@@ -50,7 +63,7 @@ class Account:
         self.metered = metered
         self.connections = 0
         self.unsent = 0
-        self.disposal = Disposal()
+        self.disposal = Lane()
         self.turns: deque[Callable[[], None]] = deque()
         self.next_turn_at = 0.0
 
@@ -130,7 +143,7 @@ class Connection:
             self._listen()
 
     def discard(self, fd: int) -> None:
-        self._account.disposal.add(fd)
+        dispose(self._account.disposal, fd)
 
     def _receive(self) -> bool:
         if len(self._account.disposal) > MOST_UNCLOSED:
@@ -165,11 +178,12 @@ class Connection:
     def close(self, drained: bool = False) -> None:
         self.closed = True
         self._server.loop.forget(self._socket.fileno())
-        self._account.disposal.add(*self.passed_fds)
+        for fd in self.passed_fds:
+            self.discard(fd)
         if drained:
             self._socket.close()
         else:
-            self._server.unread.add(self._socket.detach())
+            dispose(self._server.unread, self._socket.detach())
         self._account.unsent -= len(self._unsent)
         self._account.connections -= 1
         self._received, self._unsent = bytearray(), bytearray()
@@ -186,7 +200,7 @@ class Server:
     ) -> None:
         self.loop, self.new_session = loop, new_session
         #: For connections that may hold descriptors in flight. Those can only linger.
-        self.unread = Disposal()
+        self.unread = Lane()
         loop.on_signal(NUDGE, lambda: None)
         self.connections = 0
         self._listener = listener
@@ -249,7 +263,7 @@ class Server:
         error = {"problem": "too many connections", "fix": "use `enforcer batch` for many tasks"}
         with suppress(OSError):
             peer.send(protocol.encode({"error": error}))
-        self.unread.add(peer.detach())
+        dispose(self.unread, peer.detach())
 
 
 def bind(path: str) -> socket.socket:

@@ -1,6 +1,5 @@
 """Answers one client's requests."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -20,10 +19,6 @@ from enforcer.policy.model import ACTIVE, State
 from enforcer.protocol import Message
 from enforcer.units import quoted
 
-#: Running and waiting together; the last quarter is kept for root.
-MOST_TASKS = 4096
-MOST_TASKS_PER_USER = 1024
-
 
 class Desk:
     """What all sessions share."""
@@ -31,18 +26,6 @@ class Desk:
     def __init__(self, controller: Controller, lifecycle: Lifecycle) -> None:
         self.controller, self.lifecycle = controller, lifecycle
         self.clerks = Workers(controller.loop, "clerk", 2)
-
-    def check_room(self, uid: int) -> None:
-        handles = self.lifecycle.handles
-        full = len(handles) >= (MOST_TASKS * 3 // 4 if uid else MOST_TASKS)
-        if uid and len(handles) >= MOST_TASKS_PER_USER:
-            owners = Counter(handle.task.request.user for handle in handles.values())
-            full = full or owners[uid] >= MOST_TASKS_PER_USER
-        if full:
-            raise Refused(
-                f"too many tasks: the limit is {MOST_TASKS}, and {MOST_TASKS_PER_USER} for a user",
-                "wait for some to end, or use `enforcer batch`",
-            )
 
     def find(self, wanted: str, uid: int) -> Handle | Message:
         """By id; or the latest of that name, a user's own first. An ended task is a receipt."""
@@ -78,6 +61,9 @@ class Session:
             "submit": self._submit,
             "start": self._start,
             "attach": self._attach,
+            "tag": self._tag,
+            "leave": self._leave,
+            "verdicts": self._verdicts,
             "cancel": self._cancel,
             "inspect": self._inspect,
         }
@@ -128,16 +114,20 @@ class Session:
                 {"version": protocol.VERSION, "env": wanted, "inside": caller.inside}
             )
 
-        self._desk.clerks.ask(partial(enrol.identify, self._connection.pid, self._uid), identified)
+        self._desk.clerks.ask(
+            partial(enrol.identify, self._connection.pid, self._uid, dict(self._lifecycle.places)),
+            identified,
+        )
 
     def _submit(self, message: Message) -> Message:
         caller, asked = self._known_caller(), protocol.submission(message)
-        self._desk.check_room(caller.uid)
-        ceilings = {name: pool.ceiling for name, pool in self._controller.governor.pools.items()}
+        self._lifecycle.check_room(caller.uid)
         user = classify.User(caller.uid, caller.name)
-        request = classify.request_for(self._controller.config, asked, user, ceilings)
+        request = classify.request_for(
+            self._controller.config, asked, user, self._controller.ceilings
+        )
         handle = self._lifecycle.submit(request, caller.name, asked.command, self._tell)
-        self._handles[handle.task.id] = handle
+        self._handles[handle.task.id], handle.tag = handle, asked.tag
         return {"task": handle.task.id}
 
     def _start(self, message: Message) -> Message:
@@ -154,14 +144,43 @@ class Session:
         handle = self._handles.get(protocol.field(message, "task"))
         if not handle or handle.task.state not in ACTIVE or handle.cage or handle.starting:
             raise Refused("no such task is waiting to be started on this connection")
-        self._lifecycle.start(handle, leader, self._known_caller())
+        caller, pool = self._known_caller(), self._controller.pools[handle.task.request.pool]
+        move = partial(enrol.move_in, handle, leader, caller, pool.cgroup)
+        self._lifecycle.start(handle, move, leader, caller.process)
         return {}
+
+    def _own_task(self, message: Message) -> Handle:
+        handle = self._lifecycle.handles.get(protocol.field(message, "task"))
+        if not (handle and handle.leader and handle.leader.pid == self._connection.pid):
+            raise Refused("the calling process does not lead that task")
+        if handle.adopted_by or handle.owner_pid or handle.left or handle.task.state not in ACTIVE:
+            raise Refused("only a running task that a process made of itself allows that")
+        return handle
+
+    def _tag(self, message: Message) -> Message:
+        self._own_task(message).tag = protocol.field(message, "tag")
+        return {}
+
+    def _leave(self, message: Message) -> None:
+        handle = self._own_task(message)
+        handle.listener = None
+        self._handles.pop(handle.task.id, None)
+        self._lifecycle.leave(handle, lambda error: self._reply(error or {}))
+
+    def _verdicts(self, message: Message) -> Message:
+        receipts = [each for each in self._lifecycle.verdicts if self._uid in (0, each["uid"])]
+        ids = [each["id"] for each in receipts]
+        after = protocol.field(message, "task")
+        return {"receipts": receipts[ids.index(after) + 1 if after in ids else 0 :]}
 
     def _attach(self, message: Message) -> Message:
         """After a restart, a task's owner asks to hear of it again."""
         task_id = protocol.field(message, "task")
         handle, receipt = self._lifecycle.handles.get(task_id), self._lifecycle.recent.get(task_id)
-        if handle and (task_id in self._handles or handle.owner_pid == self._connection.pid):
+        if handle and (
+            task_id in self._handles
+            or self._connection.pid == (handle.owner_pid or handle.leader_pid)
+        ):
             self._handles[task_id] = handle
             self._lifecycle.attach(handle, self._tell)
         elif receipt and receipt["uid"] == self._uid:
@@ -194,6 +213,7 @@ class Session:
             "kills": [views.seen_by(kill, uid) for kill in controller.kills],
             "counters": log.counters,
         }
-        status = views.status(controller.governor, controller.handles, extra, uid)
+        ids = {name: group.identity for name, group in controller.pools.items()}
+        status = views.status(controller.governor, controller.handles, ids, extra, uid)
         self._connection.reply(b'{"reply":' + status.encode() + b"}\n")
         return None

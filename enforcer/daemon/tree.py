@@ -34,9 +34,8 @@ def mark(task: Cgroup, borrower: bool) -> None:
 
 def unthrottle(cgroup: Cgroup) -> None:
     """Raising memory.high does not wake a task that sleeps under it, but the freezer does."""
-    with unless_gone():
-        cgroup.write("cgroup.freeze", 1)
-        cgroup.write("cgroup.freeze", 0)
+    cgroup.freeze(True)
+    cgroup.freeze(False)
 
 
 def let_go(cgroup: Cgroup) -> None:
@@ -44,18 +43,16 @@ def let_go(cgroup: Cgroup) -> None:
     with unless_gone():
         high = cgroup.limit("memory.high")
         throttled = high is not None and int(cgroup.read("memory.current")) > high
-        cgroup.write("memory.high", "max")
+        cgroup.lift()
         if throttled or int(cgroup.read("cgroup.freeze")):
             unthrottle(cgroup)
 
 
-def move_out(cgroup: Cgroup, base: Cgroup) -> None:
-    """Moves every process to just outside our tree, which hangs from `base`."""
+def outside_of(base: Cgroup) -> Cgroup:
+    """Where a process goes to be out of our tree, which hangs from `base`."""
     # Only the true root cgroup, which has no cgroup.type, may hold processes beside children.
-    target = base.child(OUTSIDE) if base.has("cgroup.type") else base
-    for _ in range(100):
-        if not (pids := cgroup.pids()):
-            return
-        for pid in pids:
-            with unless_gone():
-                target.write("cgroup.procs", pid)
+    return base.child(OUTSIDE) if base.has("cgroup.type") else base
+
+
+def beside(task: Cgroup) -> Cgroup:
+    return outside_of(Cgroup(task.path.rsplit("/", 3)[0]))

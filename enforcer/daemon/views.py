@@ -37,6 +37,7 @@ def _identity(handle: Handle) -> Message:
         "requested_bytes": task.size,
         "reserved_bytes": task.reserved,
         "peak_bytes": task.peak,
+        "tag": handle.tag,
     }
 
 
@@ -49,6 +50,7 @@ def live(handle: Handle) -> Message:
         "used_bytes": task.demand,
         "cache_bytes": task.cache,
         "borrowed_bytes": max(0, task.over) * promised,
+        "backed": task.reserved >= task.size,
         "lent_bytes": max(0, -task.over) * promised,
     }
 
@@ -101,14 +103,18 @@ def queue_place(governor: Governor, task: Task) -> Message:
     }
 
 
-def _pool(pool: Pool, governor: Governor) -> Message:
-    promised = [task for task, entry in pool.entries.items() if entry.reserved or task.backfill]
+def _pool(pool: Pool, governor: Governor, identity: str) -> Message:
+    promised = [
+        task for task, entry in pool.entries.items() if entry.reserved or task.state in ACTIVE
+    ]
     used = sum([task.demand for task in pool.entries])
     borrowed = sum([task.over for task in pool.borrowers])
     return {
         "name": pool.name,
+        "id": identity,
         "capacity_bytes": pool.capacity,
         "reserved_bytes": pool.reserved,
+        "unbacked_bytes": sum([task.size - task.reserved for task in pool.unbacked]),
         "booked_bytes": pool.booked,
         "granted_bytes": sum([task.granted for task in promised]),
         "used_bytes": used,
@@ -124,7 +130,15 @@ def _encoded(handles: Iterable[Handle], uid: int) -> str:
     parts = []
     for handle in handles:
         task = handle.task
-        figures = task.state, task.size, task.reserved, task.granted, task.demand, task.cache
+        figures = (
+            task.state,
+            task.size,
+            task.reserved,
+            task.granted,
+            task.demand,
+            task.cache,
+            handle.tag,
+        )
         if handle.view[0] != figures or not handle.cage:
             view = live(handle)
             handle.view = (figures if handle.cage else (), json.dumps(view), "")
@@ -137,7 +151,13 @@ def _encoded(handles: Iterable[Handle], uid: int) -> str:
     return f"[{','.join(parts)}]"
 
 
-def status(governor: Governor, handles: Mapping[str, Handle], extra: Message, uid: int) -> str:
+def status(
+    governor: Governor,
+    handles: Mapping[str, Handle],
+    pool_ids: Mapping[str, str],
+    extra: Message,
+    uid: int,
+) -> str:
     """The whole of `inspect`, already encoded."""
     host = governor.host
     groups: dict[str, list[Handle]] = {"tasks": [], "waiting": [], "residue": []}
@@ -151,7 +171,7 @@ def status(governor: Governor, handles: Mapping[str, Handle], extra: Message, ui
             "available_bytes": host.reading.available,
             "floor_bytes": host.floor,
         },
-        "pools": [_pool(pool, governor) for pool in governor.pools.values()],
+        "pools": [_pool(pool, governor, pool_ids[pool.name]) for pool in governor.pools.values()],
         **extra,
     }
     lists = "".join(f', "{key}": {_encoded(group, uid)}' for key, group in groups.items())

@@ -44,7 +44,7 @@ class Programs:
         self.ring_fd: int = lib.bpf_object__find_map_fd_by_name(self._object, b"events")
         self.shared = map_shared(self.shared_fd)
 
-        self._events: list[tuple[int, int]] = []
+        self._events: list[tuple[int, int, int]] = []
         self._callback = ffi.callback("int(void *, struct event *, size_t)", self._on_event)
         self._ring = _checked(
             lib.ring_buffer__new(self.ring_fd, self._callback, ffi.NULL, ffi.NULL)
@@ -68,11 +68,11 @@ class Programs:
                 self._links.append(_checked(lib.bpf_program__attach(program)))
 
     def _on_event(self, _context: Any, event: Any, _size: int) -> int:
-        self._events.append((event.kind, event.slot))
+        self._events.append((event.kind, event.slot, event.parent))
         return 0
 
-    def events(self) -> list[tuple[int, int]]:
-        """Empties the ring; each event is a kind and a slot."""
+    def events(self) -> list[tuple[int, int, int]]:
+        """Empties the ring; each event is a kind, a slot or pid, and a parent."""
         self._lib.ring_buffer__consume(self._ring)
         events, self._events = self._events, []
         return events

@@ -15,6 +15,7 @@ _DEMAND_PARTS = (b"active_anon", b"inactive_anon", b"unevictable", b"sock")
 class Memory(NamedTuple):
     demand: int
     cache: int
+    anon: int
     shmem: int
     #: Shared memory that no process maps: files on tmpfs, which a kill does not free.
     unmapped_shmem: int
@@ -33,6 +34,9 @@ def unless_gone() -> Iterator[None]:
 
 
 class Cgroup:
+    #: Whether we made it, and may do as we like with every process in it.
+    ours = True
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.fd = -1
@@ -103,6 +107,18 @@ class Cgroup:
                 found += map(int, cgroup.read("cgroup.procs").split())
         return found
 
+    def kill(self) -> None:
+        with unless_gone():
+            self.write("cgroup.kill", 1)
+
+    def freeze(self, frozen: bool) -> None:
+        with unless_gone():
+            self.write("cgroup.freeze", int(frozen))
+
+    def lift(self) -> None:
+        """Removes the soft limit."""
+        self.write("memory.high", "max")
+
     def memory(self) -> Memory:
         stat = files.pairs(self.read("memory.stat"))
         slab = int(stat[b"slab_reclaimable"])
@@ -118,6 +134,7 @@ class Cgroup:
         return Memory(
             demand=demand,
             cache=int(stat[b"active_file"]) + int(stat[b"inactive_file"]) + slab,
+            anon=int(stat[b"anon"]),
             shmem=shmem,
             unmapped_shmem=max(0, shmem - int(stat[b"file_mapped"])),
             reclaimable_slab=slab,

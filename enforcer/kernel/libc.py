@@ -11,7 +11,7 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _M_ARENA_MAX = -8
-_SYS_PROCESS_MRELEASE = 448
+_SYS_PIDFD_GETFD, _SYS_PROCESS_MRELEASE = 438, 448
 
 _libc = ffi.dlopen(None)
 
@@ -46,6 +46,13 @@ def stay_ready(priority: int) -> bool:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
     return not _libc.mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT)
+
+
+def pidfd_getfd(pidfd: int, number: int) -> int:
+    fd: int = _libc.syscall(_SYS_PIDFD_GETFD, *(ffi.cast("long", n) for n in (pidfd, number, 0)))
+    if fd < 0:
+        raise last_error()
+    return fd
 
 
 def process_mrelease(pidfd: int) -> None:

@@ -92,6 +92,29 @@ def private_bytes(pid: int) -> int:
     return 0
 
 
+def own_share_bytes(pid: int) -> int:
+    """Anonymous memory, with pages shared after a fork divided among their holders. Slow."""
+    with unless_gone():
+        found = files.read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss_Anon:")[2]
+        return int(found.split()[0]) * 1024 if found else 0
+    return 0
+
+
+def family(leader: int) -> list[int]:
+    """Its descendants and, if it leads a session, the orphans left in that; parents first."""
+    children: dict[int, list[int]] = {}
+    found = {leader: None}
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        with unless_gone():
+            children.setdefault(status(pid).parent, []).append(pid)
+            if os.getsid(pid) == leader:
+                found[pid] = None
+    pids = list(found)
+    for pid in pids:
+        pids += (child for child in children.get(pid, ()) if child not in found)
+    return pids
+
+
 def set_oom_score_adj(pid: int, value: int) -> None:
     with unless_gone():
         files.write(f"/proc/{pid}/oom_score_adj", value)

@@ -39,12 +39,14 @@ class Admission:
         entitled = [task.submitted_at for task in waiting if not task.request.backfill]
         for task in list(self.pool.unbacked):
             if task.backfill and entitled and min(entitled) < task.started_at:
-                return
+                continue
             extra = max(0, task.size - self.pool.entries[task].booked)
             if self._over_cap(task, extra):
                 continue
             if extra > max(0, self.pool.free):
-                return
+                if task.backfill:
+                    return
+                continue
             task.reserved = task.size
             yield task
 

@@ -11,6 +11,7 @@ class Cause(StrEnum):
     LAST_LINE = auto()
     KERNEL = auto()
     BACKFILL = auto()
+    UNBACKED = auto()
     BYSTANDER = auto()
     TIMEOUT = auto()
     CANCELLED = auto()
@@ -20,7 +21,7 @@ class Cause(StrEnum):
 OFFENCES = frozenset(
     {Cause.POOL, Cause.HOST, Cause.MAX, Cause.OVERBOARD, Cause.LAST_LINE, Cause.KERNEL}
 )
-EVICTIONS = frozenset({Cause.BACKFILL, Cause.BYSTANDER})
+EVICTIONS = frozenset({Cause.BACKFILL, Cause.UNBACKED, Cause.BYSTANDER})
 
 #: After this many evictions a task waits for its reservation, so that it is sure to finish.
 BACKFILL_TRIES = 3

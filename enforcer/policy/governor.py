@@ -88,6 +88,14 @@ class Governor:
     def submit(self, task_id: str, request: Request, now: float) -> Task:
         """Queues a task, unless it could never start."""
         pool, size = self.pools[request.pool], request.memory or 0
+        self._admit_at = 0.0
+        if request.at_once:
+            task = self.tasks[task_id] = Task(task_id, request, now)
+            size, task.expected = self.sizing.plan(task, pool, now)
+            task.size = min(size, request.max, self._user_cap(pool) if request.user else size)
+            self._start(task, now)
+            self._actions.append(Action(Do.ADMIT, task))
+            return task
         for most, whose in (
             (request.max, "the task's max"),
             (pool.ceiling, f"pool {pool.name} can ever hold"),
@@ -103,7 +111,6 @@ class Governor:
         task.size = size or self.sizing.plan(task, pool, now)[0]
         self.queues[pool.name].add(task)
         heapq.heappush(self._deadlines, (now + request.wait_s, task_id))
-        self._admit_at = 0.0
         return task
 
     def take_on(self, task: Task, now: float) -> None:
@@ -126,6 +133,15 @@ class Governor:
             self._condemn(task, Sentence(cause, self.pool_of(task).capacity), now)
         elif cause in OFFENCES:
             self.finish(task, now)
+
+    def give_up_reservation(self, task: Task) -> None:
+        """Its work is done. Whatever it still runs is on borrowed memory."""
+        if task.state in ACTIVE:
+            self._unsettled.pop(task, None)
+            task.size = task.reserved = task.expected = 0
+            self.pool_of(task).post(task)
+            self._fresh.setdefault(task, False)
+            self._admit_at = 0.0
 
     def finish(self, task: Task, now: float) -> None:
         """The task's command has ended: whatever it left running goes too."""
@@ -188,15 +204,20 @@ class Governor:
 
     def _condemn(self, task: Task, sentence: Sentence, now: float) -> None:
         cause, pool = sentence.cause, self.pool_of(task)
+        # One killed in the kernel has already lost its memory.
+        demand = task.peak if cause in (Cause.LAST_LINE, Cause.KERNEL) else task.demand
+        if (
+            cause in (Cause.POOL, Cause.HOST, Cause.LAST_LINE)
+            and task.reserved < task.size >= demand
+        ):
+            cause = Cause.BACKFILL if task.backfill else Cause.UNBACKED
         next_memory: int | None = task.size
         if cause in OFFENCES:
             next_memory = self.sizing.next_memory(task, pool)
             self.sizing.raise_class(task.request, next_memory or task.peak)
-        # One killed in the kernel has already lost its memory.
-        demand = task.peak if cause in (Cause.LAST_LINE, Cause.KERNEL) else task.demand
         task.verdict = Verdict(cause, demand, sentence.limit, sentence.shortage, next_memory)
         self.host.freed += task.demand - task.residue
-        self._execute(task, cause, now)
+        self._execute(task, sentence.cause, now)
 
     def _execute(self, task: Task, cause: Cause, now: float) -> None:
         if task.request.grace_s and cause not in (Cause.LAST_LINE, Cause.KERNEL):

@@ -47,6 +47,10 @@ class Request:
     #: At most `slots` tasks of one group run at once; 0 is no limit.
     group: str = ""
     slots: int = 0
+    #: Another scheduler has admitted it: it starts now, and is backed when there is room.
+    at_once: bool = False
+    #: So much shared memory belongs to its scheduler, as Ray's object store does.
+    shared_bytes: int = 0
 
 
 class State(StrEnum):
@@ -145,6 +149,11 @@ class Task:
     @property
     def backfill(self) -> bool:
         return self.request.backfill and not self.reserved
+
+    @property
+    def blameless(self) -> bool:
+        """It has kept its word, but the pool could not promise it anything."""
+        return self.reserved < self.size and self.demand <= self.size
 
     def accrue(self, now: float) -> None:
         weight = float(self.demand) ** 3 * (now - self.read_at)

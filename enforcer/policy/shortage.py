@@ -54,8 +54,7 @@ def plan(
         else:
             ranked = victims.debtors((task for pool in among for task in pool.borrowers), now)
         for task in victims.choose((t for t in ranked if t not in sentences), short, now):
-            blameless = task.backfill and task.demand <= task.size
-            sentences[task] = Sentence(Cause.BACKFILL if blameless else cause, limit, short)
+            sentences[task] = Sentence(cause, limit, short)
 
     for pool in pools:
         if (short := excess(pool, host)) > 0 and not pool.host_bound:

@@ -10,6 +10,8 @@ from pathlib import Path
 from enforcer.client import Client, NoDaemon
 
 MIB = 1 << 20
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
 CGROUPS = Path("/sys/fs/cgroup")
 
 

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.guest.conftest import here, no_kernel_kill, pytest_configure  # noqa: F401
-from tests.guest.harness import MIB, Daemon, Run, enforcer, until
+from tests.guest.harness import MIB, ROOT, Daemon, Run, enforcer, until
 
-PACKAGING = Path(__file__).parents[2] / "packaging"
+PACKAGING = ROOT / "packaging"
 LIMITS = Path("/etc/enforcer/enforcer.toml")
 
 
@@ -24,7 +23,7 @@ def main_pid():
 
 
 @pytest.fixture
-def daemon(here):  # noqa: F811
+def daemon(here):
     assert Path("/proc/1/comm").read_text() == "systemd\n"
     daemon = Daemon(here)
     yield daemon

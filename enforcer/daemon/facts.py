@@ -1,0 +1,86 @@
+"""Looks at a process that may be work to adopt. All of it can block, for as long as the
+process's owner likes."""
+
+import os
+import pwd
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from enforcer.config import adoption
+from enforcer.config.classify import User
+from enforcer.config.model import AdoptRule
+from enforcer.daemon import enrol
+from enforcer.integrations import opencue, slurm
+from enforcer.kernel import cgroup, files, process
+from enforcer.kernel.process import Process
+from enforcer.protocol import Submission
+
+
+def _words(pid: int, name: str) -> list[str]:
+    return os.fsdecode(files.read(f"/proc/{pid}/{name}")).removesuffix("\0").split("\0")
+
+
+class Facts:
+    def __init__(self, pid: int) -> None:
+        self.process = Process(pid)
+        self.parent, self._uid = process.status(pid)
+        self.cgroup = cgroup.path_of(pid)
+
+    @cached_property
+    def user(self) -> User:
+        return User(self._uid, enrol.user_name(self._uid))
+
+    @cached_property
+    def parent_command(self) -> str:
+        return " ".join(_words(self.parent, "cmdline"))[:4096] if self.parent else ""
+
+    @cached_property
+    def command(self) -> list[str]:
+        return _words(self.process.pid, "cmdline")
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        entries = (entry.partition("=") for entry in _words(self.process.pid, "environ"))
+        return {key: value[:4096] for key, _, value in entries}
+
+
+class Find(NamedTuple):
+    process: Process
+    rule: AdoptRule
+    user: User
+    asked: Submission
+    #: The cgroup to govern in place.
+    place: str | None
+    log_path: str | None
+
+
+def examine(facts: Facts, rules: tuple[AdoptRule, ...]) -> Find | None:
+    rule = adoption.rule_for(rules, facts) if facts.process.pid != 1 else None
+    if rule is None or not any(facts.command) or enrol.task_of(facts.process.pid):
+        return None
+    # A child inherits what made its parent match: the task starts at the topmost.
+    while not rule.in_place and facts.parent > 1:
+        above = Facts(facts.parent)
+        if adoption.rule_for([rule], above) is None or enrol.task_of(above.process.pid):
+            break
+        facts = above
+    asked, user = adoption.submission_for(rule, facts), facts.user
+    # Only root may say on whose behalf it runs.
+    if not user.uid and (name := adoption.expand(rule.user, facts.env)):
+        with suppress(KeyError, ValueError):
+            user = User(pwd.getpwnam(name).pw_uid, name)
+    place = adoption.place_of(rule, facts.cgroup) if rule.in_place else None
+    if rule.scheduler == "slurm" and place:
+        asked = asked._replace(memory=slurm.memory_of(place))
+    log_path = opencue.log_path(facts.env) if rule.scheduler == "opencue" else None
+    return (
+        Find(facts.process, rule, user, asked, place, log_path) if facts.process.alive() else None
+    )
+
+
+def barren(facts: Facts, rules: tuple[AdoptRule, ...]) -> bool:
+    """Whether no other child of this process's parent need be looked at."""
+    if any(adoption.concerns(rule, facts) for rule in rules) or facts.parent <= 1:
+        return False
+    return cgroup.path_of(facts.parent) == facts.cgroup

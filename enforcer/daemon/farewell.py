@@ -1,0 +1,67 @@
+"""Tells the owner of an adopted task why it was killed, as no `run` is there to.
+
+The text goes to the task's own standard error, through a copy of its descriptor, and so with
+no rights but the task's.
+"""
+
+import fcntl
+import os
+import stat
+import time
+from contextlib import suppress
+from functools import partial
+
+from enforcer import explanation
+from enforcer.daemon import views
+from enforcer.daemon.handle import Handle
+from enforcer.daemon.loop import Lane
+from enforcer.integrations import opencue
+from enforcer.kernel import libc
+from enforcer.kernel.cgroup import Cgroup
+from enforcer.kernel.process import Process
+
+
+def prepare(handle: Handle, cgroup: Cgroup) -> None:
+    """Takes the copy ahead of time, since taking it can block."""
+    with suppress(OSError, IndexError):
+        speaker = handle.leader or Process(cgroup.pids()[0])
+        fd = libc.pidfd_getfd(speaker.fd, 2)
+        try:
+            mode, writable = os.fstat(fd).st_mode, fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+            if writable and speaker.pid in cgroup.pids():
+                if stat.S_ISFIFO(mode):
+                    # Not as a writer: the reader would wait for us before it saw the end.
+                    handle.stderr_pipe = os.open(f"/proc/self/fd/{fd}", os.O_PATH)
+                elif stat.S_ISREG(mode):
+                    handle.stderr_file = os.dup(fd)
+        finally:
+            os.close(fd)
+
+
+def before_kill(handle: Handle) -> None:
+    """A scheduler stops reading a pipe when the task ends, and takes one line at a time."""
+    if handle.stderr_pipe is not None:
+        text = explanation.explain(views.receipt(handle, time.monotonic()))
+        line = "enforcer: " + text.replace(":\n  ", ": ").replace("\n  ", "; ")
+        with suppress(OSError):
+            pipe = os.open(f"/proc/self/fd/{handle.stderr_pipe}", os.O_WRONLY | os.O_NONBLOCK)
+            with open(pipe, "wb", 0) as file:
+                file.write(line.encode()[:4000] + b"\n")
+
+
+def _after_kill(handle: Handle, text: str | None) -> None:
+    if handle.stderr_pipe is not None:
+        os.close(handle.stderr_pipe)
+    if handle.stderr_file is not None:
+        with suppress(OSError), open(handle.stderr_file, "wb", 0) as file:
+            if text:
+                file.write(text.encode())
+    handle.stderr_pipe = handle.stderr_file = None
+
+
+def finish(handle: Handle, lane: Lane) -> None:
+    receipt, user = handle.receipt, handle.task.request.user
+    text = f"enforcer: {explanation.explain(receipt)}\n" if receipt and receipt["verdict"] else None
+    lane.add(partial(_after_kill, handle, text))
+    if text and handle.log_path:
+        Lane().add(partial(opencue.append_to_log, handle.log_path, user, handle.task.id, text))

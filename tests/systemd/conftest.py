@@ -1,0 +1,1 @@
+from tests.guest.fixtures import *  # noqa: F403
