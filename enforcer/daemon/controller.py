@@ -204,6 +204,8 @@ class Controller:
         task = handle.task
         if do in (Do.ADJUST, Do.MARK) or (do is Do.KILL and not task.verdict):
             return
+        if do is Do.BACK and not handle.cage:
+            return
         fields: Message = {"task": task.id, "name": task.request.name, "user": handle.user_name}
         fields |= {"reserved": task.reserved, "demand": task.demand}
         if task.verdict and handle.rivals is None:

@@ -27,6 +27,13 @@ class Facts:
         self.parent, self._uid = process.status(pid)
         self.cgroup = cgroup.path_of(pid)
 
+    def above(self) -> "Facts | None":
+        """Its parent or, for an orphan, the leader of its session."""
+        pid = self.parent if self.parent > 1 else os.getsid(self.process.pid)
+        with suppress(ProcessLookupError):
+            return Facts(pid) if 1 < pid != self.process.pid else None
+        return None
+
     @cached_property
     def user(self) -> User:
         return User(self._uid, enrol.user_name(self._uid))
@@ -60,9 +67,10 @@ def examine(facts: Facts, rules: tuple[AdoptRule, ...]) -> Find | None:
     if rule is None or not any(facts.command) or enrol.task_of(facts.process.pid):
         return None
     # A child inherits what made its parent match: the task starts at the topmost.
-    while not rule.in_place and facts.parent > 1:
-        above = Facts(facts.parent)
-        if adoption.rule_for([rule], above) is None or enrol.task_of(above.process.pid):
+    while not rule.in_place and (above := facts.above()):
+        if enrol.task_of(above.process.pid):
+            return None  # That one's family is being gathered.
+        if adoption.rule_for([rule], above) is None:
             break
         facts = above
     asked, user = adoption.submission_for(rule, facts), facts.user

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from enforcer.cli import main
-from tests.guest.harness import Run, as_user, enforcer, processes, until
+from tests.guest.harness import ROOT, Run, as_user, enforcer, processes, until
 
 
 def test_the_command_starts_in_its_cgroup_as_the_caller(govern):
@@ -168,3 +168,9 @@ def test_run_can_be_interrupted_or_killed_at_any_moment(govern):
     assert daemon.log().count("admit ") - admitted > 50
     daemon.settles()
     until(lambda: not processes("hog"))
+
+
+def test_the_manuals_python_example_runs(govern):
+    govern()
+    example = (ROOT / "docs/python.md").read_text().split("```")[1].removeprefix("python")
+    assert "passed its max" in subprocess.check_output(["python", "-c", example], text=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.config.load import CLASS_KEYS, SECTIONS, Draft
+from enforcer.config.load import ADOPT_KEYS, CLASS_KEYS, SECTIONS, Draft
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -43,10 +43,10 @@ def test_a_short_seeded_fuzz_finds_nothing():
 
 @pytest.mark.parametrize(
     "example",
-    [block for page in PAGES for block in re.findall(r"(?s)```toml\n(.*?)```", page.read_text())],
+    [path.read_text() for path in ROOT.glob("cgroups/*.toml")] + [block for page in PAGES for block in re.findall(r"(?s)```toml\n(.*?)```", page.read_text())],
     ids=lambda block: block[:20],
 )
-def test_the_manuals_limit_files_are_valid(example):
+def test_the_shipped_and_the_manuals_limit_files_are_valid(example):
     draft = Draft()
     draft.add("example", example.encode())
     assert draft.finish().pools
@@ -54,5 +54,5 @@ def test_the_manuals_limit_files_are_valid(example):
 
 def test_the_manual_covers_every_key():
     manual = (ROOT / "docs/limit-files.md").read_text()
-    keys = {key for keys in (*SECTIONS.values(), CLASS_KEYS) for key in keys}
+    keys = {key for keys in (*SECTIONS.values(), CLASS_KEYS, ADOPT_KEYS) for key in keys}
     assert [key for key in keys if f"`{key}" not in manual] == []
