@@ -5,8 +5,13 @@ PYTEST = pytest -p no:cacheprovider -p no:hypothesispytest --timeout=300 --color
 # Debian packages. Any that are missing are installed, with sudo if need be.
 TO_BUILD = clang gcc libc6-dev libbpf-dev python3-venv
 FOR_GUESTS = qemu-system-x86 busybox-static cpio e2fsprogs kmod xz-utils debian-archive-keyring
-TO_TEST = blender git procps systemd util-linux
-TO_BENCH = earlyoom nohang
+TO_TEST = blender bpftool procps systemd util-linux time libmunge2 slurm-wlm-basic-plugins \
+	python3-bpfcc
+# These would start services, so they are only unpacked, for the guests.
+SERVICES = slurmd slurmctld slurm-client munge prometheus
+PEERS = earlyoom nohang
+# What depends most on the kernel runs on both; the rest on one.
+ON_BOTH = $(patsubst %,tests/guest/test_%.py,enforcement blender run crashes awkward_memory hosts)
 INSTALL = sh packaging/need.sh
 
 .PHONY: test lint unit scenarios soak fuzz bench demo ready clean
@@ -20,24 +25,28 @@ lint: ready
 	$(BIN)/lint-imports --no-cache
 
 unit: ready
-	$(INSTALL) git
+	$(INSTALL) git chromium
+	$(INSTALL) --unpack prometheus
 	$(BIN)/pytest -q
 
-scenarios: ready
+scenarios: ready build/leak build/rqd
 	$(INSTALL) $(FOR_GUESTS) $(TO_TEST)
+	$(INSTALL) --unpack $(SERVICES)
 	$(VM) --kernel 6.1 --numa -- $(PYTEST) tests/guest
-	$(VM) --kernel 6.12 --numa -- $(PYTEST) tests/guest -m "not slow"
+	$(VM) --kernel 6.12 --numa -- $(PYTEST) $(ON_BOTH) -m "not once"
+	$(VM) --kernel 6.12 --memory 4096 -- $(PYTEST) tests/schedulers
 	$(VM) --kernel 6.12 --systemd -- $(PYTEST) tests/systemd
 
 soak: ready
 	$(INSTALL) $(FOR_GUESTS)
 	$(VM) --timeout 7200 -- python -m tests.guest.soak
+	$(VM) -- env ENFORCER_FAULTS=200 $(PYTEST) tests/guest/test_crashes.py -k random_moments
 
 fuzz: ready
 	$(BIN)/python -m tests.fuzz -max_total_time=300
 
 bench: ready
-	$(INSTALL) --unpack $(TO_BENCH)
+	$(INSTALL) --unpack $(PEERS)
 	$(INSTALL) $(FOR_GUESTS)
 	$(VM) --timeout 7200 --systemd -- python -m bench $(ONLY)
 
@@ -61,6 +70,14 @@ ready: .venv/installed build/hog
 build/hog: tests/workloads/hog.c | .venv/installed
 	mkdir -p build
 	$(CC) -O2 -Wall -static -pthread -o $@ $<
+
+build/leak: tests/workloads/leak.c | build/hog
+	$(CC) -O0 -fno-builtin -o $@ $<
+
+# RQD pins an old psutil, so it has an environment of its own.
+build/rqd: | build/hog
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet opencue-rqd opencue-proto || { rm -rf $@; exit 1; }
 
 clean:
 	rm -rf .venv build dist enforcer/kernel/_native.py enforcer/kernel/enforcer.bpf.o

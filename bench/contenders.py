@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from enforcer.client import Client
+from enforcer.config.load import HOOKS
 from tests.guest.harness import BUILD, Daemon
 
 FLOOR_MIB = 200
@@ -102,8 +103,23 @@ def nohang(**settings):
     return _beside([*program, "--monitor", "--config", "/run/nohang.conf"], 6)
 
 
+@contextmanager
+def enforcer_watched():
+    """With a live view open, a scrape every second, and every hook hanging."""
+    hooks = "".join(f'{name} = "sleep 600"\n' for name in HOOKS)
+    scrape = "while sleep 1; do busybox wget -qO- http://127.0.0.1:9757/metrics; done"
+    with (
+        enforcer(f'[host]\nfloor = "{FLOOR_MIB}M"\n[hooks]\n{hooks}') as tasks,
+        _beside(["enforcer", "inspect", "--watch"], 1),
+        _beside(["enforcer", "metrics"], 3),
+        _beside(["sh", "-c", scrape], 1),
+    ):
+        yield tasks
+
+
 CONTENDERS = {
     "enforcer": enforcer,
+    "enforcer, watched": enforcer_watched,
     "earlyoom": earlyoom,
     "nohang": nohang,
     "nohang, 10 ms polls": lambda: nohang(min_sleep=0.01, post_zombie_delay=0.01),

@@ -1,13 +1,20 @@
 """What being governed costs a task, and what the daemon costs the host."""
 
+import subprocess
 import time
 from pathlib import Path
 from statistics import median
 
 from bench.contenders import enforcer, nobody
-from tests.guest.harness import CGROUPS, figure
+from tests.guest.harness import CGROUPS, ROOT, figure
 
 ROUNDS, REPEATS = 5, 3
+
+
+def against(samples, baseline):
+    """The median and the fastest, each with its ratio to the baseline's."""
+    for pick in (median, min):
+        yield from (f"{pick(samples):.3f}", f"{pick(samples) / pick(baseline):.3f}")
 
 
 def seconds_growing(tasks, memory):
@@ -31,11 +38,8 @@ def growth():
                 within.append(seconds_growing(tasks, "700M"))
                 beyond.append(seconds_growing(tasks, "60M"))
     for name, samples in runs.items():
-        row = [name]
-        for pick in (median, min):
-            ours, theirs = (pick(each[0] for each in group) for group in (samples, bare))
-            row += [f"{ours:.3f}", f"{ours / theirs:.3f}"]
-        yield [*row, f"{max(each[1] for each in samples) * 1000:.0f}"]
+        times = against([each[0] for each in samples], [each[0] for each in bare])
+        yield [name, *times, f"{max(each[1] for each in samples) * 1000:.0f}"]
 
 
 def wakes(pid):
@@ -61,3 +65,21 @@ def footprint():
                 for group in ([pid], guards)
             ]
             yield [state, *(f"{size:.1f}" for size in sizes), f"{(wakes(pid) - before) / 20:.2f}"]
+
+
+def execs():
+    """A shell that forks and execs 300 times, outside any task, with the shipped rules loaded."""
+    yield "DAEMON MEDIAN_S RATIO FASTEST_S RATIO"
+    rules = "".join((ROOT / f"cgroups/{name}.toml").read_text() for name in ("opencue", "slurm"))
+    loop = ["sh", "-c", "for _ in $(seq 300); do hog; done"]
+    runs = {"none": [], "watching execs": []}
+    for _ in range(ROUNDS):
+        for samples, contender in zip(runs.values(), (nobody(), enforcer(rules)), strict=True):
+            with contender:
+                time.sleep(1)
+                for _ in range(REPEATS):
+                    began = time.monotonic()
+                    subprocess.run(loop, check=True)
+                    samples.append(time.monotonic() - began)
+    for name, samples in runs.items():
+        yield [name, *against(samples, runs["none"])]

@@ -10,6 +10,7 @@ from array import array
 from pathlib import Path
 
 from enforcer.cli.table import table
+from enforcer.policy.leaks import Trend
 from enforcer.policy.model import Rules
 from enforcer.simulator import trace
 from enforcer.simulator.baselines import HardLimits, NoLimits
@@ -52,6 +53,17 @@ def cases(jobs):
     yield "128G, 64 slots", jobs, 128, 64, True
 
 
+def false_alarms(jobs):
+    """How many tasks of a trace, none of which leaks, draw a leak warning."""
+
+    def warned(job):
+        trend = Trend(Rules().leak_window_s, 0)
+        steps = zip(job.seconds, job.usage, strict=True)
+        return any(trend.add(held, held > job.declared, second) for second, held in steps)
+
+    return sum(map(warned, jobs))
+
+
 def lost(result):
     return f"{result.lost_work_s / result.work_s:.2%}"
 
@@ -59,7 +71,9 @@ def lost(result):
 def main(paths):
     rows = []
     for path in paths:
-        for name, jobs, pool, slots, backfill in cases(trace.read(path)):
+        recorded = trace.read(path)
+        print(f"{Path(path).name}: {false_alarms(recorded)} of {len(recorded)} draw a leak warning")
+        for name, jobs, pool, slots, backfill in cases(recorded):
             setting = pool * GIB, slots, 10, Rules()
             began = time.monotonic()
             ours = Governed(*setting).replay(jobs, backfill)

@@ -123,7 +123,8 @@ int BPF_PROG(on_exec, struct task_struct *process)
 	if (!shared.watch_execs)
 		return 0;
 	stop_ignoring(process->tgid);
-	if (shared.ignored[parent % MAX_IGNORED] == parent)
+	if (shared.ignored[parent % MAX_IGNORED] == parent &&
+	    process->cgroups == process->real_parent->cgroups)
 		return 0;
 	watch = watch_at(slot_of_process(bpf_get_current_task()));
 	if ((!watch || watch->kind != WATCH_TASK) && (pid = own_pid()))

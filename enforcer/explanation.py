@@ -1,5 +1,7 @@
 """Tells a task's owner what happened to it, from its receipt."""
 
+import re
+
 from enforcer.policy.causes import EVICTIONS, OFFENCES, Cause
 from enforcer.protocol import Message
 from enforcer.units import MIB, format_duration, format_size, printable
@@ -11,7 +13,7 @@ _WHY = {
     Cause.MAX: _HELD + ", and passed its max of {limit}",
     Cause.OVERBOARD: _HELD + ", and passed its overboard limit of {limit}",
     Cause.LAST_LINE: _HELD + ", and ran into the last line of pool {pool} ({limit})",
-    Cause.KERNEL: _HELD + " when the kernel's OOM killer fired, which enforcer should prevent",
+    Cause.KERNEL: _HELD + ", and the kernel's OOM killer fired, which enforcer should prevent",
     Cause.BACKFILL: "it ran as backfill on {demand} of lent memory, which was needed back",
     Cause.UNBACKED: "it held {demand} of its {reserved}, which overbooked pool {pool} lacked",
     Cause.BYSTANDER: "memory outside any task pushed the host under its floor ({limit})",
@@ -21,8 +23,18 @@ _WHY = {
 }
 
 
+def leak(forecast: Message) -> str:
+    rate, left = (
+        format_size(forecast["bytes_per_s"] * 60),
+        format_duration(forecast["seconds_left"]),
+    )
+    who = forecast["process"]
+    grower = printable(f"{who['name']} (pid {who['pid']})") if who else "it"
+    return f"{grower} grows by {rate} a minute; about {left} is left"
+
+
 def reason(receipt: Message) -> str:
-    verdict = receipt["verdict"]
+    verdict = receipt["verdict"] or receipt["would_be"]
     return _WHY[verdict["cause"]].format(
         demand=format_size(verdict["demand_bytes"]),
         limit=format_size(verdict["limit_bytes"]),
@@ -33,13 +45,16 @@ def reason(receipt: Message) -> str:
 
 
 def explain(receipt: Message) -> str:
-    """For a receipt that has a verdict."""
-    verdict = receipt["verdict"]
+    """For a receipt that has a verdict, or one that was held back."""
+    verdict = receipt["verdict"] or receipt["would_be"]
     cause, more = verdict["cause"], verdict["next_memory_bytes"]
     fate = "killed" if cause in OFFENCES else "evicted" if cause in EVICTIONS else "stopped"
     if cause == Cause.TIMEOUT:
         fate = "not admitted"
-    lines = [f"task {receipt['name']} ({receipt['id']}) was {fate}:", f"  {reason(receipt)}"]
+    fate = f"was {fate}" if receipt["verdict"] else f"would have been {fate}"
+    lines = [f"task {receipt['name']} ({receipt['id']}) {fate}:", f"  {reason(receipt)}"]
+    if receipt.get("leak"):
+        lines.append(f"  it had been warned: {leak(receipt['leak'])}")
     if processes := verdict["processes"]:
         each = (f"{p['name']} (pid {p['pid']}) {format_size(p['bytes'])}" for p in processes)
         lines.append(f"  top consumers in the task: {', '.join(each)}")
@@ -62,4 +77,14 @@ def explain(receipt: Message) -> str:
         lines.append("  it did nothing wrong: run it again with the same --memory")
     elif cause == Cause.TIMEOUT:
         lines.append("  try a longer --wait, or less --memory")
-    return "\n".join(map(printable, lines))
+    return "\n".join(_fold(printable(line)) for line in lines)
+
+
+def _fold(line: str) -> str:
+    """To 80 columns, breaking only after a clause."""
+    rows = [""]
+    for clause in re.split(r"(?<=[,:;]) ", line):
+        if rows[-1] and len(rows[-1]) + len(clause) >= 80:
+            rows.append("   ")
+        rows[-1] += f" {clause}" if rows[-1] else clause
+    return "\n".join(rows)

@@ -74,6 +74,9 @@ _FIELDS: dict[str, tuple[Any, str]] = {
         "an object of texts",
     ),
     **dict.fromkeys(("name", "kind", "pool", "memory", "max", "group", "task", "tag"), _NAME),
+    **dict.fromkeys(("query", "user", "outcome"), _NAME),
+    "since": (_between(0, 1 << 40, int, float), "a time in seconds"),
+    "most": (_between(1, 1 << 62, int), "a whole number"),
     "priority": (
         _between(-MOST_PRIORITY, MOST_PRIORITY, int),
         f"a whole number from {-MOST_PRIORITY} to {MOST_PRIORITY}",

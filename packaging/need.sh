@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs those of the named Debian packages that are missing. With --unpack, puts their files
-# under build/peers instead, so that no other OOM daemon is ever started on this machine.
+# under build/peers instead, so that none of their services is ever started on this machine.
 set -eu
 sudo=$([ "$(id -u)" = 0 ] || echo sudo)
 missing=

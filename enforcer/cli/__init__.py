@@ -8,15 +8,8 @@ import click
 from enforcer.errors import EnforcerError
 
 COMMANDS = (
-    "daemon",
-    "run",
-    "batch",
-    "inspect",
-    "cancel",
-    "history",
-    "check",
-    "simulate",
-    "release",
+    *("daemon", "run", "batch", "cancel", "inspect", "explain", "history", "report", "trace"),
+    *("simulate", "check", "doctor", "metrics", "release"),
 )
 
 
@@ -33,6 +26,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
         except EnforcerError as error:
             click.echo(f"enforcer: {error}", err=True)
             # A command's own statuses must not be mistaken for ours.

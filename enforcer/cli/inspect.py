@@ -2,14 +2,13 @@
 
 import json
 import shlex
-import textwrap
 import time
 
 import click
 
 from enforcer import explanation, protocol
 from enforcer.cli.options import json_option
-from enforcer.cli.table import clip, table
+from enforcer.cli.table import clip, table, wrap
 from enforcer.client.connection import Connection
 from enforcer.errors import EnforcerError
 from enforcer.protocol import Message
@@ -28,6 +27,8 @@ def _loan(task: Message) -> str:
 
 def _state(task: Message) -> str:
     state: str = task["state"]
+    if state == "running" and (task["would_be"] or task["leak"] or task["observed"]):
+        return "spared" if task["would_be"] else "leaking" if task["leak"] else "observed"
     if state == "running" and task["reserved_bytes"] < task["requested_bytes"]:
         return "backfill" if task["backfill"] else "unbacked"
     return state
@@ -58,6 +59,9 @@ def overview(status: Message) -> list[str]:
     ]
     header = "TASK NAME USER STATE RESV GRANT USED CACHE PEAK LOAN"
     lines += ["", *(table(header, tasks, 4) if tasks else ["no tasks"])]
+    for task in status["tasks"]:
+        if task["leak"]:
+            lines.append(wrap(f"leak in {task['id']}: {explanation.leak(task['leak'])}"))
     now = time.time()
     if waiting := [
         [*_who(task), *_sizes(task, "requested"), format_duration(now - task["submitted_at"])]
@@ -89,11 +93,20 @@ def detail(task: Message) -> list[str]:
     facts |= {"outcome": task.get("outcome"), "cgroup": task.get("cgroup")}
     facts["events"] = ", ".join(f"{key} {count}" for key, count in task.get("events", {}).items())
     lines = [
-        textwrap.fill(printable(f"{key:<10}{value}"), 80, subsequent_indent=" " * 10)
+        wrap(printable(f"{key:<10}{value}"), 10)
         for key, value in facts.items()
         if value not in (None, "")
     ]
-    return [*lines, "", explanation.explain(task)] if task.get("verdict") else lines
+    if task["leak"]:
+        lines.append(wrap(f"leak      {explanation.leak(task['leak'])}", 10))
+    if task.get("processes"):
+        rows = [
+            [clip("  " * each["depth"] + each["name"], 50), str(each["pid"]), *_sizes(each, "rss")]
+            for each in task["processes"]
+        ]
+        lines += ["", *table("PROCESS PID RSS", rows, 1)]
+    judged = task.get("verdict") or task["would_be"]
+    return [*lines, "", explanation.explain(task)] if judged else lines
 
 
 def _cluster() -> Message:
@@ -115,19 +128,32 @@ def _cluster() -> Message:
 @click.option(
     "--ray", "cluster", is_flag=True, help="Every node of the Ray cluster at $RAY_ADDRESS."
 )
+@click.option("--watch", "live", is_flag=True, help="Keep showing it, with bars and trends.")
 @json_option
-def command(task: str | None, cluster: bool, as_json: bool) -> None:
+def command(task: str | None, cluster: bool, live: bool, as_json: bool) -> None:
     """Show the host, its pools and its tasks; or one task, by id or name.
 
     LOAN is what a task borrows (+) or has to lend (-).
     """
-    if cluster and task:
-        raise click.UsageError("--ray shows the whole cluster: name no task")
-    if cluster:
-        reply = json.dumps(_cluster()).encode()
-    else:
-        reply = Connection(protocol.socket_path(), 5).request_json("inspect", task=task)
-    if as_json:
-        click.echo(reply)
-    else:
-        click.echo("\n".join((detail if task else overview)(json.loads(reply))))
+    if cluster and (task or live):
+        raise click.UsageError("--ray shows the whole cluster, once")
+
+    def ask() -> bytes:
+        return Connection(protocol.socket_path(), 5).request_json("inspect", task=task)
+
+    def read() -> Message:
+        view: Message = _cluster() if cluster else json.loads(ask())
+        if task and "cgroup" in view:
+            from enforcer.cli.process_tree import process_tree
+
+            view["processes"] = process_tree(view["cgroup"])
+        return view
+
+    def render(view: Message) -> str:
+        return json.dumps(view) if as_json else "\n".join((detail if task else overview)(view))
+
+    if live:
+        from enforcer.cli.watch import watch
+
+        watch(read, render if as_json or task else None)
+    click.echo(ask() if as_json and not (task or cluster) else render(read()))

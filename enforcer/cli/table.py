@@ -1,5 +1,6 @@
 """Aligned columns."""
 
+import textwrap
 from collections.abc import Sequence
 
 from enforcer.units import printable
@@ -8,6 +9,13 @@ from enforcer.units import printable
 def clip(text: str, width: int) -> str:
     text = printable(text)
     return text if len(text) <= width else text[: width - 1] + "~"
+
+
+def wrap(line: str, indent: int = 4) -> str:
+    """To 80 columns."""
+    if len(line) <= 80:
+        return line
+    return textwrap.fill(line, 80, subsequent_indent=" " * indent, break_on_hyphens=False)
 
 
 def table(header: str, rows: Sequence[Sequence[str]], left: int) -> list[str]:

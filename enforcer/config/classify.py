@@ -82,8 +82,10 @@ def class_of(config: Config, asked: Submission, user: User) -> TaskClass:
             if user.uid and not _open_to(each.match, user):
                 raise Refused(f"class {each.name} is for other users", "choose another class")
             return each
+    kind = asked.kind or " ".join(tool_of(asked.command))
     for each in config.classes:
-        if each.match and matches(each.match, user, asked.command, asked.env):
+        named = not each.match.kind or any_match(each.match.kind, kind)
+        if each.match and named and matches(each.match, user, asked.command, asked.env):
             return each
     return config.defaults
 
@@ -121,7 +123,7 @@ def request_for(
     return Request(
         name=asked.name or tool[0][:64],
         user=user.uid,
-        kind=asked.kind or rule.name or " ".join(tool)[:128],
+        kind=asked.kind or ("" if rule.match.kind else rule.name) or " ".join(tool)[:128],
         pool=pool,
         memory=reservation,
         max=most,
@@ -135,5 +137,7 @@ def request_for(
         group=f"{user.uid}/{asked.group}" if asked.slots else "",
         slots=asked.slots,
         at_once=asked.at_once,
+        rule=rule.name,
+        observe=config.observes(rule.name),
         shared_bytes=asked.shared_bytes,
     )

@@ -2,6 +2,7 @@
 
 import signal
 
+from enforcer.config.load import HOOKS
 from enforcer.config.model import AdoptRule, Config, Match, TaskClass
 from enforcer.units import format_duration, format_size, printable
 
@@ -10,6 +11,8 @@ def _class_line(each: TaskClass) -> str:
     overboard = "off" if each.overboard is None else f"{each.overboard * 100:g}%"
     parts = [f"memory {each.memory or 'auto'}", f"max {each.max or 'none'}"]
     parts += [f"overboard {overboard}", f"priority {each.priority}", f"swap {each.swap}"]
+    if each.observe is not None:
+        parts.append("observed" if each.observe else "enforced")
     if each.pool:
         parts.append(f"pool {each.pool}")
     if each.grace_s:
@@ -21,6 +24,7 @@ def _class_line(each: TaskClass) -> str:
 
 def _conditions(match: Match) -> list[str]:
     conditions = [(key, getattr(match, key)) for key in ("parent", "unit", "user", "command")]
+    conditions.append(("class", match.kind))
     conditions += [(f"${key}", patterns) for key, patterns in match.env]
     return [f"if {what} is {' or '.join(options)}" for what, options in conditions if options]
 
@@ -41,6 +45,7 @@ def describe(config: Config) -> list[str]:
     outside = "kill the process that grew" if rules.kill_outside else "evict tasks"
     lines = [
         f"limit files: {', '.join(config.files) or 'none, so the defaults hold'}",
+        f"mode: {'observe: nothing is limited or killed' if config.observes('') else 'enforce'}",
         f"floor: {'5%, from 128M to 4G' if rules.floor is None else rules.floor}",
         *(
             f"pool {name}: {size or 'all the host can spare'}"
@@ -57,5 +62,6 @@ def describe(config: Config) -> list[str]:
         f"defaults: {_class_line(config.defaults)}",
         *(f"class {each.name}: {_class_line(each)}" for each in config.classes),
         *(f"adopt {rule.name}: {_adopt_line(rule)}" for rule in config.adopt),
+        *(f"hook {n}: {run}" for n in HOOKS if (run := getattr(settings, f"on_{n}"))),
     ]
     return [printable(line) for line in lines]

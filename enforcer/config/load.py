@@ -18,6 +18,7 @@ DEFAULT_FILE = "/etc/enforcer/enforcer.toml"
 MOST_BYTES = 256 * KIB
 MOST_FILES = 256
 MOST_POOLS = 64
+HOOKS = ("warning", "kill", "stuck", "host_full", "host_free")
 
 #: For each key, the field that it sets and how its value is read.
 Keys = Mapping[str, tuple[str, values.Reader]]
@@ -32,10 +33,16 @@ SECTIONS: dict[str, Keys] = {
         "protect": ("protect", values.patterns),
         "cgroup": ("cgroup", values.path),
         "bpf": ("bpf", values.switch),
+        "mode": ("observe", values.mode),
+        "leak_window": ("leak_window_s", values.positive_duration),
     },
     "users": {
         "max_priority": ("max_priority", values.priority),
         "max_reserved": ("user_cap", values.optional_size),
+    },
+    "hooks": {
+        **{name: (f"on_{name}", values.text) for name in HOOKS},
+        "timeout": ("hook_timeout_s", values.positive_duration),
     },
     "queue": {"ageing": ("ageing_s", values.positive_duration)},
     "sizing": {
@@ -60,6 +67,7 @@ DEFAULT_KEYS: Keys = {
     "swap": ("swap", parse_size),
     "stop_signal": ("stop_signal", values.signal_number),
     "grace": ("grace_s", parse_duration),
+    "mode": ("observe", values.mode),
 }
 
 
@@ -74,7 +82,10 @@ MATCH_KEYS: Keys = {
 }
 CLASS_KEYS: Keys = {
     "name": ("name", values.name),
-    "match": ("match", lambda value: _read(value, MATCH_KEYS)),
+    "match": (
+        "match",
+        lambda value: _read(value, {**MATCH_KEYS, "class": ("kind", values.patterns)}),
+    ),
     **DEFAULT_KEYS,
 }
 ADOPT_MATCH_KEYS: Keys = {

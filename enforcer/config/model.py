@@ -13,11 +13,12 @@ class Match:
     user: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     env: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    kind: tuple[str, ...] = ()
     parent: tuple[str, ...] = ()
     unit: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.user or self.command or self.env or self.parent or self.unit)
+        return bool(self.user or self.command or self.env or self.kind or self.parent or self.unit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,8 @@ class TaskClass:
     swap: Size = field(default_factory=Size)
     stop_signal: int = 15
     grace_s: float = 0
+    #: None follows the host.
+    observe: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +58,18 @@ class Settings:
 
     cgroup: str | None = None
     bpf: bool = True
+    observe: bool = False
     protect: tuple[str, ...] = ()
     max_priority: int = 0
     history_path: str = "/var/lib/enforcer/history.db"
     keep_s: float = 90 * 86400
     keep_attempts: int = 1_000_000
+    on_warning: str | None = None
+    on_kill: str | None = None
+    on_stuck: str | None = None
+    on_host_full: str | None = None
+    on_host_free: str | None = None
+    hook_timeout_s: float = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,3 +81,11 @@ class Config:
     defaults: TaskClass
     classes: tuple[TaskClass, ...]
     adopt: tuple[AdoptRule, ...]
+    #: Observe everything, whatever the files say.
+    dry_run: bool = False
+
+    def observes(self, class_name: str) -> bool:
+        own = next(
+            (each for each in self.classes if each.name == class_name), self.defaults
+        ).observe
+        return self.dry_run or (self.settings.observe if own is None else own)

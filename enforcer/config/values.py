@@ -126,6 +126,7 @@ def choice(**meanings: object) -> Reader:
     return read
 
 
+mode = choice(enforce=False, observe=True)
 switch = choice(true=True, on=True, false=False, off=False)
 
 

@@ -13,18 +13,35 @@ from enforcer.policy.causes import Cause
 from enforcer.policy.model import Task
 from enforcer.policy.negotiation import lead
 from enforcer.protocol import Message
+from enforcer.units import UNLIMITED
 
 #: Sizing up a process delays its kill by a tenth of a millisecond.
 MOST_PROCESSES = 24
 
 
 def set_up(cgroup: Cgroup, task: Task) -> None:
+    """The limits that do not move; for an observed task, none."""
+    enforced = not task.request.observe
     if cgroup.ours:
-        cgroup.write("memory.oom.group", 1)
-        tree.limit_processes(cgroup, share=1 / 3)
+        cgroup.write("memory.oom.group", int(enforced))
+        tree.limit_processes(cgroup, share=1 / 3 if enforced else 1)
+    if not enforced:
+        return cgroup.restore()
     cgroup.write("memory.low", task.reserved)
     if cgroup.has("memory.swap.max"):
         cgroup.write("memory.swap.max", task.request.swap)
+    return None
+
+
+def switch(handle: Handle, cage: Cage, workers: Workers) -> None:
+    handle.view = ((), "", "")
+    cage.high.forget()
+    with unless_gone():
+        set_up(cage.cgroup, handle.task)
+        cage.cgroup.set_note("observed", b"1" * handle.task.request.observe)
+    record(handle, cage)
+    adjust(handle.task, cage)
+    mark(handle.task, cage, workers)
 
 
 def record(handle: Handle, cage: Cage) -> None:
@@ -34,31 +51,38 @@ def record(handle: Handle, cage: Cage) -> None:
 
 def back(handle: Handle, cage: Cage) -> None:
     with unless_gone():
-        cage.cgroup.write("memory.low", handle.task.reserved)
+        if not handle.task.request.observe:
+            cage.cgroup.write("memory.low", handle.task.reserved)
     record(handle, cage)
     if cage.high.value:
         adjust(handle.task, cage)
 
 
 def adjust(task: Task, cage: Cage) -> None:
+    if task.request.observe:
+        return cage.watch.arm(task.demand, task.line, None, UNLIMITED)
     old_grant = cage.high.value
     cage.high.set(task.granted + cage.exempt, task.demand + task.cache)
     usage_line = cage.high.value - lead(task) // 2 if task.cache_line else None
     cage.watch.arm(task.demand, task.line, usage_line, task.reserved + cage.exempt)
     if 0 < old_grant < cage.high.value:
         cage.watch.raised(old_grant)
+    return None
 
 
 def mark(task: Task, cage: Cage, workers: Workers) -> None:
+    def wanted() -> bool:
+        return task.marked and not task.request.observe
+
     def done(marked: bool | Exception) -> None:
         cage.marking = False
         if isinstance(marked, Exception):
             raise marked
-        if marked != task.marked:
+        if marked != wanted():
             mark(task, cage, workers)
 
     def work() -> bool:
-        borrower = task.marked
+        borrower = wanted()
         tree.mark(cage.cgroup, borrower)
         return borrower
 
@@ -83,19 +107,21 @@ def top_consumers(pids: list[int]) -> list[Message]:
     return [{"pid": p, "name": process.name(p), "bytes": size} for size, p in sizes[:3] if size]
 
 
-def _testify(handle: Handle, cage: Cage) -> list[int]:
+def testify(handle: Handle, cage: Cage) -> list[int]:
     """Records the verdict, which must be safe before any signal. Returns the task's pids."""
     pids = cage.cgroup.pids()
-    if handle.task.verdict and handle.processes is None:
-        handle.processes = top_consumers(pids)
+    verdict = handle.task.verdict
+    if (verdict or handle.task.would_be) and not handle.reported:
+        handle.processes = top_consumers(pids) or handle.processes
         record(handle, cage)
         with unless_gone():
-            cage.cgroup.set_notice(handle.task.verdict.cause)
+            if verdict:
+                cage.cgroup.set_notice(verdict.cause)
     return pids
 
 
 def stop(handle: Handle, cage: Cage, workers: Workers) -> None:
-    pids = _testify(handle, cage)
+    pids = testify(handle, cage)
 
     def signal_all() -> None:
         for first in range(0, len(pids), 256):
@@ -114,7 +140,7 @@ def leader_signal(handle: Handle, cause: Cause | None) -> int:
 def kill(handle: Handle, cage: Cage, reapers: Workers) -> None:
     """The one routine that kills a task."""
     try:
-        pids = _testify(handle, cage)
+        pids = testify(handle, cage)
         if handle.adopted_by and handle.task.verdict and handle.task.kill_attempts == 1:
             farewell.before_kill(handle)
     finally:

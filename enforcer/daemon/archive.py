@@ -8,7 +8,7 @@ from enforcer.daemon.controller import Controller
 from enforcer.daemon.handle import Handle
 from enforcer.daemon.loop import Workers
 from enforcer.errors import EnforcerError
-from enforcer.history import Attempt, History
+from enforcer.history.store import Attempt, History
 from enforcer.policy.model import Request
 from enforcer.policy.sizing import Sample
 

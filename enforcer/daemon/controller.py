@@ -1,26 +1,22 @@
 """The step that is taken after every wake: observe, decide, act."""
 
-import heapq
 import os
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from enforcer import explanation
 from enforcer.config.model import Config
-from enforcer.daemon import act, log, observe, pools, tree, views
+from enforcer.daemon import act, log, observe, pools, tree
 from enforcer.daemon.handle import Handle
+from enforcer.daemon.journal import Journal
 from enforcer.daemon.loop import Alarm, Loop, Workers, shielded
 from enforcer.daemon.pools import PoolGroup
 from enforcer.daemon.sensor import Sensor
 from enforcer.daemon.site import Site
 from enforcer.errors import EnforcerError
 from enforcer.kernel.cgroup import Cgroup
-from enforcer.policy.causes import EVICTIONS, OFFENCES
 from enforcer.policy.governor import Governor
 from enforcer.policy.model import ACTIVE, Do, State
-from enforcer.protocol import Message
 
 #: Frees pass no probe, so while there are tasks the books are refreshed this often.
 TICK_S = 1.1
@@ -34,7 +30,7 @@ class Controller:
         claimed = {name: pools.claim(site.root, name) for name in config.pools}
         self.governor = Governor(config.rules, config.pools)
         self.handles: dict[str, Handle] = {}
-        self.kills: deque[Message] = deque(maxlen=20)
+        self.journal = Journal()
         self.chores = Workers(loop, "chores", 2)
         self._reapers = Workers(loop, "reaper", 2)
         self.sensor = self._choose_sensor()
@@ -43,9 +39,9 @@ class Controller:
             self.open_pool(name, cgroup)
         if site.enclosures:
             self.sensor.watch_enclosure(site.enclosures[-1][0])
-        #: Called at the end of each step, and with each task that the policy is done with.
+        #: Called at the end of each step, and with each action once it is carried out.
         self.after_step: list[Callable[[float], None]] = []
-        self.on_action: Callable[[Do, Handle], None] = lambda do, handle: None
+        self.on_action: list[Callable[[Do, Handle], None]] = []
         self._tick = Alarm(loop, self.wake)
         self._awake = True
 
@@ -83,7 +79,13 @@ class Controller:
         self.governor.configure(config.rules, config.pools)
         for name, cgroup in added.items():
             self.open_pool(name, cgroup)
+        for handle in self.handles.values():
+            self.follow_mode(handle)
         self.wake()
+
+    def follow_mode(self, handle: Handle) -> None:
+        observe = self.config.observes(handle.task.request.rule)
+        self.governor.switch(handle.task, observe, time.monotonic())
 
     @property
     def ceilings(self) -> dict[str, int]:
@@ -129,8 +131,9 @@ class Controller:
         pools = governor.pools.values()
         self.sensor.arm_host(governor.host.room(pools) if governor.tasks else None)
         for do, handle in pairs:
-            shielded(partial(self._report, do, handle))
-            shielded(partial(self.on_action, do, handle))
+            shielded(partial(self.journal.report, do, handle, governor.pool_of(handle.task), now))
+            for listener in self.on_action:
+                shielded(partial(listener, do, handle))
         self._awake = self._awake or governor.more_to_admit
         if any(pool.frozen or pool.returning(now) for pool in pools):
             self._tick.within(RELEASE_TICK_S)
@@ -195,34 +198,17 @@ class Controller:
                 act.adjust(task, cage)
             case Do.BACK:
                 act.back(handle, cage)
-            case Do.MARK:
+            case Do.SPARE:
+                act.testify(handle, cage)
+                handle.view = ((), "", "")
+            case Do.SWITCH:
+                act.switch(handle, cage, self.chores)
+            case Do.MARK if not task.request.observe:
                 act.mark(task, cage, self.chores)
             case Do.FREEZE | Do.THAW:
                 cage.cgroup.freeze(do is Do.FREEZE)
 
-    def _report(self, do: Do, handle: Handle) -> None:
-        task = handle.task
-        if do in (Do.ADJUST, Do.MARK) or (do is Do.KILL and not task.verdict):
-            return
-        if do is Do.BACK and not handle.cage:
-            return
-        fields: Message = {"task": task.id, "name": task.request.name, "user": handle.user_name}
-        fields |= {"reserved": task.reserved, "demand": task.demand}
-        if task.verdict and handle.rivals is None:
-            pool = self.governor.pool_of(task)
-            others = (other for other in pool.entries if other is not task)
-            rivals = heapq.nlargest(3, others, key=lambda other: other.demand)
-            handle.rivals = [views.rival(other) for other in rivals]
-            receipt = views.receipt(handle, time.monotonic())
-            fields |= {"cause": task.verdict.cause, "why": explanation.reason(receipt)}
-            if task.verdict.cause in OFFENCES | EVICTIONS:
-                log.counters[f"kills_{task.verdict.cause}"] += 1
-                self.kills.append(receipt)
-        elif do is Do.KILL:
-            fields["attempt"] = task.kill_attempts
-        log.event("stuck" if do is Do.GIVE_UP else do.name.lower(), **fields)
-
     def _unthrottle(self, task_id: str) -> None:
         handle = self.handles[task_id]
-        if handle.cage and handle.task.state is State.RUNNING:
+        if handle.cage and handle.task.state is State.RUNNING and not handle.task.request.observe:
             tree.unthrottle(handle.cage.cgroup)

@@ -74,6 +74,7 @@ def _check(leader: Process, caller: Caller) -> None:
 
 def _settle(handle: Handle, group: Cgroup) -> None:
     act.set_up(group, handle.task)
+    group.set_note("observed", b"1" * handle.task.request.observe)
     group.set_note(records.NOTE, records.encode(handle))
 
 
@@ -82,10 +83,11 @@ def _home(handle: Handle, pool: Cgroup) -> Cgroup:
     return pool.child(handle.task.id, 0o711)
 
 
-def _move(each: Process, group: Cgroup) -> None:
+def _move(each: Process, group: Cgroup, handle: Handle) -> None:
     if not each.alive():
         raise ProcessLookupError(errno.ESRCH, "the process has ended")
-    process.set_oom_score_adj(each.pid, 0)
+    if not handle.task.request.observe:
+        process.set_oom_score_adj(each.pid, 0)
     group.write("cgroup.procs", each.pid)
     if not each.alive() and each.pid in group.pids():
         # It was collected and its pid reused within those few milliseconds.
@@ -97,8 +99,9 @@ def _move_leader(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
     group = _home(handle, pool)
     try:
         _settle(handle, group)
-        group.write("memory.high", handle.task.granted)
-        _move(leader, group)
+        if not handle.task.request.observe:
+            group.write("memory.high", handle.task.granted)
+        _move(leader, group, handle)
     except OSError:
         group.remove()
         raise
@@ -130,7 +133,7 @@ def adopt(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
         for pid in process.family(leader.pid):
             with unless_gone():
                 if pid not in inside and pid != os.getpid() and not task_of(pid):
-                    _move(Process(pid), group)
+                    _move(Process(pid), group, handle)
                     moved = True
         if not moved:
             break

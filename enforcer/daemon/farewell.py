@@ -42,7 +42,9 @@ def before_kill(handle: Handle) -> None:
     """A scheduler stops reading a pipe when the task ends, and takes one line at a time."""
     if handle.stderr_pipe is not None:
         text = explanation.explain(views.receipt(handle, time.monotonic()))
-        line = "enforcer: " + text.replace(":\n  ", ": ").replace("\n  ", "; ")
+        line = "enforcer: " + text.replace("\n    ", " ").replace(":\n  ", ": ").replace(
+            "\n  ", "; "
+        )
         with suppress(OSError):
             pipe = os.open(f"/proc/self/fd/{handle.stderr_pipe}", os.O_WRONLY | os.O_NONBLOCK)
             with open(pipe, "wb", 0) as file:

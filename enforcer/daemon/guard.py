@@ -74,7 +74,7 @@ class Guard:
         for task in tasks:
             with unless_gone():
                 usage, before = task.read("memory.current"), seen.get(task.id)
-                if before and before[0] == usage:
+                if (before and before[0] == usage) or task.note("observed"):
                     continue
                 reserved = task.limit("memory.low") or 0
                 borrower = int(usage) > reserved and task.memory().demand > reserved
@@ -87,13 +87,17 @@ class Guard:
         if self._shared is None:
             return
         watches = self._shared.watches[0 : self._shared.slots]
-        doomed = {w.cgroup_id: w.doom for w in watches if w.doom and w.kind == bpf.C.WATCH_TASK}
+        doomed = {w.cgroup_id: w for w in watches if w.doom and w.kind == bpf.C.WATCH_TASK}
         for path in self._paths if doomed else ():
             with unless_gone():
                 for task in Cgroup(path).children():
-                    if doomed.get(task.id) == bpf.C.DOOM_LAST_LINE:
+                    watch = doomed.get(task.id)
+                    if watch and watch.doom == bpf.C.DOOM_LAST_LINE:
                         task.set_notice("last_line")
-                    if task.id in doomed and task.populated():
+                    if watch and (pids := task.pids()):
+                        with unless_gone():
+                            if watch.leader in pids:
+                                os.kill(watch.leader, watch.leader_signal)
                         task.kill()
 
 

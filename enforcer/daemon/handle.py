@@ -88,6 +88,15 @@ class Handle:
     #: The top consumers in it and beside it when its verdict fell.
     processes: list[Message] | None = None
     rivals: list[Message] | None = None
+    runners_up: list[Message] | None = None
+    #: Whether its verdict has been logged, and handed to the kill hook.
+    reported: bool = False
+    hooked: bool = False
+    oom_kills: int = 0
+    #: The last forecast, and the sizes of its processes at earlier moments.
+    leak: Message | None = None
+    censuses: list[dict[int, int]] = field(default_factory=list)
+    census_demand: int = 0
     receipt: Message | None = None
     #: Its entry in `inspect`: the figures it was made from, and its JSON for owner and others.
     view: tuple[object, str, str] = ((), "", "")

@@ -73,10 +73,13 @@ class InPlace(Cgroup):
     def set_notice(self, text: str) -> None:
         self._home.set_notice(text)
 
-    def remove(self) -> None:
+    def restore(self) -> None:
         for name, value in self._limits.items():
             with unless_gone():
                 self.write(name, value)
+
+    def remove(self) -> None:
+        self.restore()
         self._home.remove()
 
 

@@ -3,6 +3,7 @@
 from enforcer.daemon.loop import Workers
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.kernel.libc import PAGE
+from enforcer.units import UNLIMITED
 
 
 class Knob:
@@ -27,7 +28,11 @@ class Knob:
             self._write_slowly()
 
     def differs(self) -> bool:
-        return not self._busy and self._cgroup.limit(self._name) != self.value // PAGE * PAGE
+        return (
+            bool(self.value)
+            and not self._busy
+            and self._cgroup.limit(self._name) != self.value // PAGE * PAGE
+        )
 
     def forget(self) -> None:
         """Someone else may have written the file."""
@@ -35,7 +40,7 @@ class Knob:
 
     def _write(self, value: int) -> int:
         with unless_gone():
-            self._cgroup.write(self._name, value)
+            self._cgroup.write(self._name, "max" if value >= UNLIMITED else value)
         return value
 
     def _write_slowly(self) -> None:

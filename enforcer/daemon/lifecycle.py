@@ -38,7 +38,7 @@ class Lifecycle:
         self._controller = controller
         self._loop, self._governor = controller.loop, controller.governor
         self.handles = controller.handles
-        self.recent: OrderedDict[str, Message] = OrderedDict()
+        self.recent: OrderedDict[str, Handle] = OrderedDict()
         #: Cgroups that a thread is removing.
         self.removing: set[str] = set()
         #: The receipts of stopped tasks that have a tag.
@@ -53,7 +53,7 @@ class Lifecycle:
         self._unstarted: dict[Handle, None] = {}
         self._gone: list[Handle] = []
         self._residue: dict[Handle, None] = {}
-        controller.on_action = self._on_action
+        controller.on_action.append(self._on_action)
         controller.after_step.append(self._after_step)
 
     def submit(
@@ -183,7 +183,7 @@ class Lifecycle:
                 self.stop(handle, Cause.ABANDONED)
             self._note_gone(handle)
         elif task.state in ACTIVE:
-            if handle.cage and (task.request.at_once or task.request.backfill):
+            if handle.cage and task.reserved and (task.request.at_once or task.request.backfill):
                 act.back(handle, handle.cage)  # It may have been backed while it moved.
             handle.tell("started", cgroup=result.path)
         elif handle.cage:
@@ -195,6 +195,10 @@ class Lifecycle:
         self._controller.judge_kernel_kill(handle, now)
         if handle.cage and not handle.cage.cgroup.populated():
             self._note_gone(handle)
+        elif handle.task.request.observe and handle.task.state in ACTIVE:
+            # What it left running is only watched, and its owner need not wait for that.
+            handle.receipt = views.receipt(handle, now)
+            self._deliver(handle)
         elif handle.task.state is not State.STOPPING:
             # In a grace period, a script may end at once while its child writes a checkpoint.
             self._governor.finish(handle.task, now)
@@ -275,13 +279,15 @@ class Lifecycle:
             observe.note_peak(handle, cage)
             self.places.pop(cage.cgroup.path, None)
             with unless_gone():
+                handle.oom_kills = cage.cgroup.count("memory.events", "oom_kill")
                 shared = cage.cgroup.memory().shmem if cage.cgroup.ours else 0
                 residue = max(0, shared - task.request.shared_bytes)
         sample = self._governor.gone(task, residue, now, failed=handle.wait_status != 0)
         if task.state is State.RESIDUE:
             self._residue[handle] = None
             log.event("residue", task=task.id, name=task.request.name, bytes=residue)
-        handle.receipt = self.recent[task.id] = views.receipt(handle, now)
+        handle.receipt, self.recent[task.id] = views.receipt(handle, now), handle
+        handle.censuses, handle.view, task.trend = [], ((), "", ""), None
         if len(self.recent) > RECENT_RECEIPTS:
             self.recent.popitem(last=False)
         if handle.tag and task.verdict:
@@ -293,7 +299,7 @@ class Lifecycle:
 
     def _deliver(self, handle: Handle) -> None:
         if handle.listener:
-            handle.tell("ended", receipt=handle.receipt)
+            handle.tell("ended", receipt=views.ended(handle))
             handle.listener = None
             self._drop_owner(handle)
         self._remove_if_done(handle)

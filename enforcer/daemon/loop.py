@@ -110,7 +110,8 @@ class Alarm:
 class Lane:
     """Work done in order, on a thread that exists only while there is some."""
 
-    def __init__(self) -> None:
+    def __init__(self, urgent: bool = True) -> None:
+        self._urgent = urgent
         self._jobs: deque[Callback] = deque()
         self._lock = threading.Lock()
         self._thread: int | None = None
@@ -130,7 +131,8 @@ class Lane:
                 signal.pthread_kill(self._thread, nudge)
 
     def _work(self) -> None:
-        libc.hurry(1)
+        if self._urgent:
+            libc.hurry(1)
         while True:
             with self._lock:
                 if not self._jobs:

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from enforcer import protocol
@@ -18,6 +19,8 @@ from enforcer.daemon.adopter import Adopter
 from enforcer.daemon.archive import Archive
 from enforcer.daemon.controller import Controller
 from enforcer.daemon.heartbeat import Heartbeat
+from enforcer.daemon.hooks import Hooks
+from enforcer.daemon.leaks import LeakReporter
 from enforcer.daemon.lifecycle import Lifecycle
 from enforcer.daemon.loop import Loop
 from enforcer.daemon.notify import feed_watchdog, notify
@@ -75,9 +78,13 @@ def _clear_away(controller: Controller) -> None:
             root.remove()
 
 
-def serve(config_path: str | None) -> None:
-    config = load(config_path)
+def serve(config_path: str | None, dry_run: bool = False) -> None:
     config_path = config_path and os.path.abspath(config_path)
+
+    def read() -> Config:
+        return replace(load(config_path), dry_run=dry_run)
+
+    config = read()
     _prepare_process()
     log.start()
     loop = Loop()
@@ -86,17 +93,17 @@ def serve(config_path: str | None) -> None:
         loop.on_signal(number, loop.stop)
 
     controller = Controller(loop, config, Site(config.settings.cgroup))
-    reload = partial(
-        controller.chores.ask, partial(load, config_path), partial(_reloaded, controller)
-    )
+    reload = partial(controller.chores.ask, read, partial(_reloaded, controller))
     lifecycle = Lifecycle(controller)
     archive = Archive(controller)
     archive.teach()
     lifecycle.on_ended.append(archive.add)
     Adopter(controller, lifecycle)
+    path = protocol.socket_path()
+    hooks = Hooks(controller, lifecycle, spool=f"{path}.hooks")
+    LeakReporter(controller, hooks.warn)
     controller.read_totals()
     Reconciler(controller, lifecycle)
-    path = protocol.socket_path()
     listener = server.bind(path)
     heartbeat = Heartbeat(controller)
     Hunter(controller)

@@ -64,6 +64,7 @@ class Reconciler:
             controller.handles[task.id] = handle
             controller.governor.take_on(task, now)
             self._lifecycle.enclose(handle, cgroup, *_leader_and_owner(handle))
+            controller.follow_mode(handle)
             controller.judge_kernel_kill(handle, now)
             controller.sensor.woken.add(task.id)
             controller.wake()

@@ -26,6 +26,7 @@ def encode(handle: Handle) -> bytes:
         "version": VERSION,
         "request": {each.name: getattr(task.request, each.name) for each in fields(Request)},
         "verdict": task.verdict and asdict(task.verdict),
+        "would_be": task.would_be and asdict(task.would_be),
         **{key: getattr(task, key) for key in _TASK_FIELDS},
         **{key: getattr(handle, key) for key in _HANDLE_FIELDS},
     }
@@ -39,8 +40,9 @@ def decode(task_id: str, content: bytes) -> Handle:
     known = {each.name for each in fields(Request)}
     request = Request(**{key: value for key, value in record["request"].items() if key in known})
     task = Task(task_id, request, **{key: record[key] for key in _TASK_FIELDS})
-    if verdict := record["verdict"]:
-        task.verdict = Verdict(**verdict | {"cause": Cause(verdict["cause"])})
+    for key in ("verdict", "would_be"):
+        if verdict := record.get(key):
+            setattr(task, key, Verdict(**verdict | {"cause": Cause(verdict["cause"])}))
     return Handle(task, **{key: record[key] for key in _HANDLE_FIELDS if key in record})
 
 

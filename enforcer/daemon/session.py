@@ -1,5 +1,7 @@
 """Answers one client's requests."""
 
+import json
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -10,14 +12,18 @@ from enforcer.daemon.controller import Controller
 from enforcer.daemon.enrol import Caller
 from enforcer.daemon.handle import Handle
 from enforcer.daemon.lifecycle import Lifecycle
-from enforcer.daemon.loop import Workers
+from enforcer.daemon.loop import Lane, Workers
 from enforcer.daemon.server import Connection
 from enforcer.errors import EnforcerError, Refused
+from enforcer.history.queries import QUERIES, Filter
 from enforcer.kernel.process import Process, is_pidfd
 from enforcer.policy.causes import Cause
 from enforcer.policy.model import ACTIVE, State
 from enforcer.protocol import Message
 from enforcer.units import quoted
+
+#: What one user may ask of the history through the socket.
+MOST_QUERIES, MOST_ROWS = 4, 5000
 
 
 class Desk:
@@ -26,25 +32,20 @@ class Desk:
     def __init__(self, controller: Controller, lifecycle: Lifecycle) -> None:
         self.controller, self.lifecycle = controller, lifecycle
         self.clerks = Workers(controller.loop, "clerk", 2)
+        self.archivists: defaultdict[int, Lane] = defaultdict(lambda: Lane(urgent=False))
 
-    def find(self, wanted: str, uid: int) -> Handle | Message:
-        """By id; or the latest of that name, a user's own first. An ended task is a receipt."""
+    def find(self, wanted: str, uid: int) -> Handle:
+        """By id; or the latest of that name, a user's own and a live one first."""
         handles, recent = self.lifecycle.handles, self.lifecycle.recent
         if found := handles.get(wanted) or recent.get(wanted):
             return found
-        named: list[tuple[bool, bool, float, str]] = [
-            (not uid or each.task.request.user == uid, True, each.submitted, each.task.id)
-            for each in handles.values()
-            if each.task.request.name == wanted and not each.receipt
-        ]
-        named += [
-            (not uid or each["uid"] == uid, False, each["submitted_at"], each["id"])
-            for each in recent.values()
-            if each["name"] == wanted
-        ]
+        named = [h for h in (*handles.values(), *recent.values()) if h.task.request.name == wanted]
         if not named:
             raise Refused(f"there is no task {quoted(wanted)}", "`enforcer inspect` lists them")
-        return self.find(max(named)[3], uid)
+        return max(
+            named,
+            key=lambda h: (uid in (0, h.task.request.user), not h.receipt, h.task.submitted_at),
+        )
 
 
 class Session:
@@ -66,6 +67,7 @@ class Session:
             "verdicts": self._verdicts,
             "cancel": self._cancel,
             "inspect": self._inspect,
+            "history": self._history,
         }
         try:
             message = protocol.decode_request(line)
@@ -176,41 +178,63 @@ class Session:
     def _attach(self, message: Message) -> Message:
         """After a restart, a task's owner asks to hear of it again."""
         task_id = protocol.field(message, "task")
-        handle, receipt = self._lifecycle.handles.get(task_id), self._lifecycle.recent.get(task_id)
+        handle, ended = self._lifecycle.handles.get(task_id), self._lifecycle.recent.get(task_id)
         if handle and (
             task_id in self._handles
             or self._connection.pid == (handle.owner_pid or handle.leader_pid)
         ):
             self._handles[task_id] = handle
             self._lifecycle.attach(handle, self._tell)
-        elif receipt and receipt["uid"] == self._uid:
-            self._tell({"event": "ended", "task": task_id, "receipt": receipt})
+        elif ended and ended.task.request.user == self._uid:
+            self._tell({"event": "ended", "task": task_id, "receipt": views.ended(ended)})
         else:
             return {"known": False}
         return {"known": True}
 
     def _cancel(self, message: Message) -> Message:
         found = self._desk.find(protocol.field(message, "task") or "", self._uid)
-        view = views.live(found) if isinstance(found, Handle) else found
-        if self._uid not in (0, view["uid"]):
-            raise Refused(f"task {view['id']} belongs to {view['user']}", "ask its owner, or root")
-        if not isinstance(found, Handle) or found.receipt:
-            raise Refused(f"task {view['id']} has already ended")
+        task = found.task
+        if self._uid not in (0, task.request.user):
+            raise Refused(f"task {task.id} belongs to {found.user_name}", "ask its owner, or root")
+        if task.state in (State.RESIDUE, State.ENDED):
+            raise Refused(f"task {task.id} has already ended")
         self._lifecycle.stop(found, Cause.CANCELLED)
-        return {"task": view["id"]}
+        return {"task": task.id}
+
+    def _history(self, message: Message) -> Message | None:
+        path, name = self._controller.config.settings.history_path, protocol.field(message, "query")
+        if name is None:
+            return {"path": path}
+        lane = self._desk.archivists[self._uid]
+        if name not in QUERIES or len(lane) >= MOST_QUERIES:
+            raise Refused("the query is unknown, or too many are waiting")
+        fields = {key: protocol.field(message, key) for key in Filter._fields if key != "uid"}
+        fields["most"] = min(fields["most"] or MOST_ROWS, MOST_ROWS)
+
+        def answer() -> None:
+            try:
+                rows = map(json.dumps, QUERIES[name](path, Filter(**fields, uid=self._uid)))
+                reply = partial(
+                    self._connection.reply, f'{{"reply":{{"rows":[{",".join(rows)}]}}}}\n'.encode()
+                )
+            except EnforcerError as error:
+                reply = partial(self._reply, error)
+            self._controller.loop.post(reply)
+
+        lane.add(answer)
+        return None
 
     def _inspect(self, message: Message) -> Message | None:
         controller, uid = self._controller, self._uid
         controller.step()
         if wanted := protocol.field(message, "task"):
             found = self._desk.find(wanted, uid)
-            if not isinstance(found, Handle):
-                return views.seen_by(found, uid)
-            ended = found.receipt if found.task.state is State.ENDED else None
-            return views.seen_by(ended or views.detail(found), uid)
+            over = found.receipt and found.task.state in (State.RESIDUE, State.ENDED)
+            return views.seen_by(views.ended(found) if over else views.detail(found), uid)
         extra = {
             "tier": controller.sensor.tier,
-            "kills": [views.seen_by(kill, uid) for kill in controller.kills],
+            "kills": [views.seen_by(kill, uid) for kill in controller.journal.kills],
+            "decisions": list(controller.journal.decisions),
             "counters": log.counters,
         }
         ids = {name: group.identity for name, group in controller.pools.items()}

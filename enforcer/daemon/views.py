@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from enforcer.daemon.handle import Handle
 from enforcer.policy.governor import Governor
 from enforcer.policy.ledger import Pool
-from enforcer.policy.model import ACTIVE, State, Task
+from enforcer.policy.model import ACTIVE, State, Task, Verdict
 from enforcer.protocol import Message
 
 #: A class's default name is taken from the command line.
@@ -18,6 +18,21 @@ def seen_by(view: Message, uid: int) -> Message:
     if uid in (0, view["uid"]):
         return view
     return {key: value for key, value in view.items() if key not in PRIVATE}
+
+
+def _verdict(handle: Handle, verdict: Verdict | None) -> Message | None:
+    if verdict is None:
+        return None
+    return {
+        "cause": verdict.cause.value,
+        "demand_bytes": verdict.demand,
+        "limit_bytes": verdict.limit,
+        "shortage_bytes": verdict.shortage,
+        "next_memory_bytes": verdict.next_memory,
+        "processes": handle.processes or [],
+        "rivals": handle.rivals or [],
+        "runners_up": handle.runners_up or [],
+    }
 
 
 def _identity(handle: Handle) -> Message:
@@ -38,6 +53,9 @@ def _identity(handle: Handle) -> Message:
         "reserved_bytes": task.reserved,
         "peak_bytes": task.peak,
         "tag": handle.tag,
+        "observed": request.observe,
+        "would_be": _verdict(handle, task.would_be),
+        "leak": handle.leak if task.leak else None,
     }
 
 
@@ -57,6 +75,8 @@ def live(handle: Handle) -> Message:
 
 def detail(handle: Handle) -> Message:
     view = live(handle) | {"timeline": handle.timeline.points()}
+    view["verdict"] = _verdict(handle, handle.task.verdict)
+    view["waited_s"] = max(0, handle.task.started_at - handle.task.submitted_at)
     if cage := handle.cage:
         view |= {"cgroup": cage.cgroup.path, "events": cage.watch.counts()}
     return view
@@ -66,7 +86,10 @@ def rival(task: Task) -> Message:
     return {
         "id": task.id,
         "name": task.request.name,
+        "state": task.state.value,
         "priority": task.request.priority,
+        "backfill": task.backfill,
+        "requested_bytes": task.size,
         "reserved_bytes": task.reserved,
         "used_bytes": task.demand,
     }
@@ -80,17 +103,15 @@ def receipt(handle: Handle, now: float) -> Message:
         "wait_status": handle.wait_status,
         "waited_s": round(started_at - task.submitted_at, 3),
         "duration_s": round(now - started_at, 3),
-        "verdict": verdict
-        and {
-            "cause": verdict.cause.value,
-            "demand_bytes": verdict.demand,
-            "limit_bytes": verdict.limit,
-            "shortage_bytes": verdict.shortage,
-            "next_memory_bytes": verdict.next_memory,
-            "processes": handle.processes or [],
-            "rivals": handle.rivals or [],
-        },
+        "verdict": _verdict(handle, verdict),
+        "oom_kills": handle.oom_kills,
+        "residue_bytes": task.demand if task.state in (State.RESIDUE, State.STUCK) else 0,
     }
+
+
+def ended(handle: Handle) -> Message:
+    assert handle.receipt
+    return handle.receipt | {"timeline": handle.timeline.points()}
 
 
 def queue_place(governor: Governor, task: Task) -> Message:

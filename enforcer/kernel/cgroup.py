@@ -119,6 +119,16 @@ class Cgroup:
         """Removes the soft limit."""
         self.write("memory.high", "max")
 
+    def restore(self) -> None:
+        """Gives it the memory limits that it had before us."""
+        for name, value in (
+            ("memory.high", "max"),
+            ("memory.low", "0"),
+            ("memory.swap.max", "max"),
+        ):
+            with unless_gone():
+                self.write(name, value)
+
     def memory(self) -> Memory:
         stat = files.pairs(self.read("memory.stat"))
         slab = int(stat[b"slab_reclaimable"])

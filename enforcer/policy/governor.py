@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 
 from enforcer.errors import Refused
@@ -9,6 +10,7 @@ from enforcer.policy import negotiation, shortage, victims
 from enforcer.policy.admission import Admission
 from enforcer.policy.causes import OFFENCES, Cause
 from enforcer.policy.host import Host
+from enforcer.policy.leaks import Trend
 from enforcer.policy.ledger import Pool
 from enforcer.policy.model import (
     ACTIVE,
@@ -83,13 +85,14 @@ class Governor:
             self._end(task, now)
         elif task.state in ACTIVE or task.state is State.STOPPING:
             self._fresh[task] = refaulting or self._fresh.get(task, False)
+            self._follow_trend(task, now)
         self.pool_of(task).post(task)
 
     def submit(self, task_id: str, request: Request, now: float) -> Task:
         """Queues a task, unless it could never start."""
         pool, size = self.pools[request.pool], request.memory or 0
         self._admit_at = 0.0
-        if request.at_once:
+        if request.at_once or request.observe:
             task = self.tasks[task_id] = Task(task_id, request, now)
             size, task.expected = self.sizing.plan(task, pool, now)
             task.size = min(size, request.max, self._user_cap(pool) if request.user else size)
@@ -129,6 +132,8 @@ class Governor:
             task.verdict = Verdict(cause, limit=self.pool_of(task).capacity)
             self._end(task, now)
             self._actions.append(Action(Do.TURN_AWAY, task))
+        elif task.request.observe and cause is not Cause.CANCELLED:
+            return
         elif task.state in ACTIVE:
             self._condemn(task, Sentence(cause, self.pool_of(task).capacity), now)
         elif cause in OFFENCES:
@@ -145,15 +150,30 @@ class Governor:
 
     def finish(self, task: Task, now: float) -> None:
         """The task's command has ended: whatever it left running goes too."""
-        if task.state in ACTIVE or task.state is State.STOPPING:
+        if task.state is State.STOPPING or (task.state in ACTIVE and not task.request.observe):
             self._kill(task, now)
+
+    def switch(self, task: Task, observe: bool, now: float) -> None:
+        """Between being observed and being enforced."""
+        if observe == task.request.observe or task.state not in (*ACTIVE, State.WAITING):
+            return
+        task.request, task.would_be = replace(task.request, observe=observe), None
+        if task.state is State.WAITING:
+            self.queues[task.request.pool].remove(task)
+            self._start(task, now)
+            self._actions.append(Action(Do.ADMIT, task))
+        elif task.state is State.FROZEN:
+            self._move(task, State.RUNNING, Do.THAW, now)
+        self.pool_of(task).post(task)
+        self._fresh.setdefault(task, False)
+        self._actions.append(Action(Do.SWITCH, task))
 
     def gone(self, task: Task, residue: int, now: float, failed: bool = False) -> Sample | None:
         """No process is left. Returns what its class learned, if anything."""
         sample = None
         if task.state in (State.RESIDUE, State.ENDED):
             return None
-        if task.verdict is None and task.peak and not failed:
+        if not (task.verdict or task.would_be) and task.peak and not failed:
             task.accrue(now)
             sample = Sample(task.peak, task.sustained, now - task.started_at, task.request.memory)
             self.sizing.learn(task.request, sample, now)
@@ -198,8 +218,26 @@ class Governor:
     def pool_of(self, task: Task) -> Pool:
         return self.pools[task.request.pool]
 
+    def room_for(self, task: Task) -> int:
+        """How much more it can take before it is killed, if no other task moves."""
+        pool = self.pool_of(task)
+        most = max(task.reserved, task.demand + pool.capacity - pool.demand)
+        return max(
+            0, min(most, task.request.max, negotiation.overboard_at(task) or most) - task.demand
+        )
+
+    def _follow_trend(self, task: Task, now: float) -> None:
+        """Warns once, and again each time the leaker has doubled."""
+        task.trend = task.trend or Trend(self.rules.leak_window_s, now)
+        leak = task.trend.add(task.demand, task.demand > task.size, now)
+        if leak and (not task.leak or leak.demand > 2 * task.leak.demand):
+            task.leak = leak
+            self._actions.append(Action(Do.WARN, task))
+        elif task.leak and task.demand < task.leak.demand // 4:
+            task.leak = None
+
     def _plan(self, now: float) -> shortage.Plan:
-        fresh = [task for task in self._fresh if task.state in ACTIVE]
+        fresh = [task for task in self._fresh if task.state in ACTIVE and not task.would_be]
         return shortage.plan(self.pools.values(), self.host, self.rules, fresh, now)
 
     def _condemn(self, task: Task, sentence: Sentence, now: float) -> None:
@@ -215,7 +253,13 @@ class Governor:
         if cause in OFFENCES:
             next_memory = self.sizing.next_memory(task, pool)
             self.sizing.raise_class(task.request, next_memory or task.peak)
-        task.verdict = Verdict(cause, demand, sentence.limit, sentence.shortage, next_memory)
+        verdict = Verdict(cause, demand, sentence.limit, sentence.shortage, next_memory)
+        if task.request.observe and cause is not Cause.CANCELLED:
+            task.would_be = verdict
+            pool.post(task)
+            self._actions.append(Action(Do.SPARE, task))
+            return
+        task.verdict = verdict
         self.host.freed += task.demand - task.residue
         self._execute(task, sentence.cause, now)
 
@@ -257,7 +301,7 @@ class Governor:
                 self._move(task, State.RUNNING, Do.THAW, now)
         for task in list(pool.borrowers) if hold else ():
             may_freeze = task.state is State.RUNNING and task.frozen_s < rules.max_freeze_s
-            if may_freeze and victims.growing(task, now):
+            if may_freeze and not task.request.observe and victims.growing(task, now):
                 self._move(task, State.FROZEN, Do.FREEZE, now)
 
     def _admit(self, now: float) -> None:

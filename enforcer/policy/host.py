@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from enforcer.policy.ledger import Pool
 from enforcer.policy.model import HostReading, Rules
-from enforcer.units import GIB, MIB
+from enforcer.units import GIB, MIB, UNLIMITED
 
 
 class Limits(NamedTuple):
@@ -83,18 +83,21 @@ class Host:
 
     def pool_room(self, pool: Pool) -> int:
         """How far the pool's demand may grow before the controller has something to do."""
-        if pool.borrowers:
-            return pool.capacity + self.tolerance(pool) - pool.demand
-        return max(pool.capacity - pool.demand, 0) + self.headroom // 4
+        room = pool.capacity - pool.demand + pool.spared_bytes()
+        return room + self.tolerance(pool) if pool.borrowers else max(room, 0) + self.headroom // 4
 
     def room(self, pools: Collection[Pool]) -> int:
         """The same for the host's available memory."""
+        spared = sum(pool.spared_bytes() for pool in pools)
         if any(pool.borrowers for pool in pools):
-            return self.spare + sum(map(self.tolerance, pools))
-        return -self.deficit if self.deficit < 0 else self.eviction_margin - self.deficit
+            return self.spare + spared + sum(map(self.tolerance, pools))
+        deficit = self.deficit - spared
+        return -deficit if deficit < 0 else self.eviction_margin - deficit
 
     def limits(self, pool: Pool, now: Limits | None) -> Limits:
         """Promised memory is never walled off, and the wall never closes in on what is in use."""
+        if pool.observed:
+            return Limits(UNLIMITED, UNLIMITED)
         base = max(pool.capacity + self.tolerance(pool), min(pool.demand, pool.booked))
         if not pool.host_bound:
             base = max(base, pool.reserved + pool.immovable_bytes())

@@ -57,6 +57,8 @@ class Pool:
         self.frozen: dict[Task, None] = {}
         self.leaving: dict[Task, None] = {}
         self.immovable: dict[Task, None] = {}
+        self.observed: dict[Task, None] = {}
+        self.spared: dict[Task, None] = {}
 
     def post(self, task: Task) -> None:
         """Brings the books into line with the task as it now is."""
@@ -73,7 +75,9 @@ class Pool:
             self.entries[task] = new
         active = state in ACTIVE
         for members, belongs in (
-            (self.borrowers, active and task.demand > task.reserved),
+            (self.borrowers, active and task.demand > task.reserved and not task.would_be),
+            (self.observed, active and task.request.observe),
+            (self.spared, active and task.would_be is not None),
             (self.unbacked, active and task.reserved < task.size),
             (self.frozen, state is State.FROZEN),
             (self.leaving, state in LEAVING),
@@ -92,6 +96,10 @@ class Pool:
             if task.state is State.STOPPING or now - task.changed_at < PROGRESS_S
         )
 
+    def spared_bytes(self) -> int:
+        """What would be free, had observe mode not held kills back."""
+        return sum(task.demand for task in self.spared)
+
     @property
     def free(self) -> int:
         """What can still be promised; negative if more has been than there now is."""
@@ -101,7 +109,7 @@ class Pool:
         return sum(task.demand for task in self.immovable)
 
     def active(self) -> list[Task]:
-        return [task for task in self.entries if task.state in ACTIVE]
+        return [task for task in self.entries if task.state in ACTIVE and not task.would_be]
 
 
 def _add(totals: Counter[_Key], key: _Key, change: int) -> None:

@@ -5,6 +5,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from enforcer.policy.causes import Cause
+from enforcer.policy.leaks import Leak, Trend
 from enforcer.units import MIB, UNLIMITED, Size
 
 
@@ -17,6 +18,7 @@ class Rules:
     kill_window_s: float = 180
     max_freeze_s: float = 10
     kill_outside: bool = False
+    leak_window_s: float = 25 * 60
     ageing_s: float = 60
     cold_start: int = 256 * MIB
     minimum: int = 16 * MIB
@@ -51,6 +53,10 @@ class Request:
     at_once: bool = False
     #: So much shared memory belongs to its scheduler, as Ray's object store does.
     shared_bytes: int = 0
+    #: The limit files' class, if it has one.
+    rule: str = ""
+    #: Track it and record decisions, but carry none out.
+    observe: bool = False
 
 
 class State(StrEnum):
@@ -137,6 +143,10 @@ class Task:
     marked: bool = False
     frozen_s: float = 0.0
     verdict: Verdict | None = None
+    #: The verdict that observe mode held back. From then on the policy takes it for gone.
+    would_be: Verdict | None = None
+    trend: Trend | None = None
+    leak: Leak | None = None
     #: When the state last changed or, for a dying task, when it last gave memory back.
     changed_at: float = 0.0
     kill_attempts: int = 0
@@ -184,6 +194,9 @@ class Do(Enum):
     STOP = auto()
     KILL = auto()
     GIVE_UP = auto()
+    SPARE = auto()  # it would have been killed
+    SWITCH = auto()  # between being observed and being enforced
+    WARN = auto()  # it leaks
 
 
 class Action(NamedTuple):

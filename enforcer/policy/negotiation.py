@@ -42,6 +42,8 @@ def negotiate(task: Task, pool: Pool, refaulting: bool) -> None:
         # Become a borrower in plain sight, and do not wake for less.
         line = min(task.reserved, max(line, task.reserved - lead(task)))
     task.line = min(line, task.request.max, overboard_at(task) or line)
+    if task.would_be:
+        task.line = task.demand + stride(task.demand)
     grant = max(task.granted, task.reserved, task.line + lead(task))
 
     usage = task.demand + task.cache

@@ -44,7 +44,7 @@ def plan(
     sentences = {task: sentence for task in fresh if (sentence := breach(task))}
 
     def recall(among: Collection[Pool], short: int, cause: Cause, limit: int) -> None:
-        short -= sum(pool.returning(now) for pool in among)
+        short -= sum(pool.returning(now) + pool.spared_bytes() for pool in among)
         names = {pool.name for pool in among}
         short -= sum(victims.relief(task, now) for task in sentences if task.request.pool in names)
         if short <= 0:
@@ -68,8 +68,9 @@ def plan(
 
     if host.deficit <= 0:
         return Plan(sentences, False)
-    coming = sum(pool.returning(now) for pool in pools)
+    coming = sum(pool.returning(now) + pool.spared_bytes() for pool in pools)
     coming += sum(victims.relief(task, now) for task in sentences)
+    enforcing = not any(pool.observed for pool in pools)
     # A hunt gets the first three quarters of the floor to find its prey.
     margin = host.eviction_margin * (3 if rules.kill_outside and host.prey_at_large else 1)
     if host.deficit - coming > margin:
@@ -79,4 +80,4 @@ def plan(
                 sentences[task] = Sentence(Cause.HOST, host.floor, host.deficit)
                 return Plan(sentences, False)
         recall(pools, host.deficit, Cause.BYSTANDER, host.floor)
-    return Plan(sentences, rules.kill_outside and host.deficit > coming)
+    return Plan(sentences, rules.kill_outside and host.deficit > coming and enforcing)

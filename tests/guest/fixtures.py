@@ -12,7 +12,7 @@ from tests.guest.harness import Daemon, enforcer, oom_kills, processes
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernel_may_kill: the daemon is away, so the kernel may act")
-    config.addinivalue_line("markers", "slow: independent of the kernel, so run on one only")
+    config.addinivalue_line("markers", "once: independent of the kernel, so run on one only")
     if not os.environ.get("ENFORCER_GUEST"):
         raise pytest.UsageError("These tests change cgroups: run them with `make scenarios`.")
 

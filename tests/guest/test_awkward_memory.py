@@ -172,7 +172,7 @@ def test_a_memfd_is_not_taken_for_a_file_that_would_outlive_its_task(govern):
     small.ends(0)
 
 
-@pytest.mark.slow
+@pytest.mark.once
 def test_a_stopped_task_does_not_look_successful_even_if_no_daemon_comes_back(govern):
     daemon = govern(GRACE % "60s" + 'overboard = "0%"')
     script = 'trap "hog await=down; exit 0" USR1; hog grow=30 hold & wait'

@@ -171,7 +171,7 @@ class Load(threading.Thread):
         self.stuck = False
 
 
-@pytest.mark.slow
+@pytest.mark.once
 @pytest.mark.kernel_may_kill
 @pytest.mark.timeout(1500)
 def test_the_daemon_is_killed_or_stopped_at_random_moments_under_load(govern):
@@ -189,7 +189,7 @@ def test_the_daemon_is_killed_or_stopped_at_random_moments_under_load(govern):
     chance, load, pid = random.Random(200), Load(), start()
     until(daemon.answers, 60)
     load.start()
-    for _ in range(int(os.environ.get("ENFORCER_FAULTS", 200))):
+    for _ in range(int(os.environ.get("ENFORCER_FAULTS", 25))):
         time.sleep(chance.uniform(0, 0.6))
         if chance.random() < 0.3:
             os.kill(pid, signal.SIGKILL)

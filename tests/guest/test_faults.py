@@ -74,7 +74,6 @@ def test_a_blocked_log_pipe_stops_nothing(govern):
     os.close(unread)
 
 
-@pytest.mark.slow
 def test_events_that_find_the_ring_full_are_counted_and_recovered(govern, client):
     daemon = govern()
     os.mkfifo("gate")

@@ -35,7 +35,6 @@ def test_auto_starts_cold_then_learns_per_user_and_remembers_across_a_crash(gove
     assert 60 < reserved() < 80
 
 
-@pytest.mark.slow
 def test_hundreds_of_tiny_declarations_wait_instead_of_killing(govern):
     govern(capacity=1000)
     Path("jobs").write_text("hog how=huge grow=50 sleep=3\n" * 200)

@@ -16,6 +16,10 @@ gcs_server_request_timeout_seconds=300 gcs_rpc_server_connect_timeout_s=120
 raylet_start_wait_time_s=300 DASHBOARD_STARTUP_TIMEOUT_S=300 health_check_timeout_ms=120000
 health_check_failure_threshold=100 grpc_keepalive_timeout_ms=300000
 """
+# Ray reads these as it is imported.
+os.environ |= dict(f"RAY_{setting}".split("=") for setting in SETTINGS.split())
+os.environ |= {"RAY_ADDRESS": ADDRESS, "RAY_AUTH_MODE": "token"}
+os.environ["RAY_AUTH_TOKEN"] = os.urandom(32).hex()
 
 
 def _start(number, pool, memory_mib, cpus, env):
@@ -39,8 +43,6 @@ def _start(number, pool, memory_mib, cpus, env):
 def cluster(pools, memory_mib=None, cpus=2, monitor=False):
     """One node for each pool name, all on one address."""
     Path("/etc/hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename}\n")
-    os.environ |= dict(f"RAY_{setting}".split("=") for setting in SETTINGS.split())
-    os.environ["RAY_ADDRESS"] = ADDRESS
     env = os.environ | {"OMP_NUM_THREADS": "1"}
     env |= {} if monitor else {"RAY_memory_monitor_refresh_ms": "0"}
     (CGROUPS / "ray").mkdir()

@@ -29,7 +29,7 @@ def nodes(shared_daemon):
 @pytest.fixture
 def daemon(nodes, here):
     yield nodes
-    print(nodes.log()[-3000:])
+    print(nodes.log()[-1000:])
     nodes.settles()
     assert not processes("hog")
     until(lambda: ray.available_resources().get("CPU") == 4, 60, "the ballast is gone")

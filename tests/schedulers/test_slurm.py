@@ -24,10 +24,13 @@ PartitionName=all Nodes=n1 Default=YES State=UP
 SET_UP = f"""
 hostname n1; echo 127.0.0.1 localhost n1 >/etc/hosts; busybox ip addr add 127.0.0.2/8 dev lo || :
 mkdir -p {CGROUPS}/system.slice /etc/slurm /run/munge /run/slurm/d /var/lib/munge /var/log/munge
-echo +cpuset +cpu +memory +pids | tee {CGROUPS}/cgroup.subtree_control \
-    >{CGROUPS}/system.slice/cgroup.subtree_control
+for level in . system.slice; do
+    echo +cpuset +cpu +memory +pids >{CGROUPS}/$level/cgroup.subtree_control
+done
 cp -sn {BUILD}/peers/usr/bin/* /usr/bin
-ln -sf {BUILD}/peers/usr/sbin/slurmstepd* /usr/sbin/slurmstepd
+for name in munged slurmctld slurmd slurmstepd; do  # Slurm tells its programs apart by name.
+    ln -sf {BUILD}/peers/usr/sbin/$name* /usr/sbin/$name
+done
 umask 077; head -c 128 /dev/urandom >/run/slurm/key
 id student || useradd -u 2001 student
 """
@@ -43,13 +46,12 @@ def cluster():
     Path("/etc/slurm/cgroup.conf").write_text("\n".join(CGROUP_CONF.split()) + "\n")
     Path("/etc/slurm/slurm.conf").write_text("\n".join(SLURM_CONF.split()) + NODES)
     daemons = []
-    for pattern, options in (
-        ("munged", "-F --force --key-file=/run/slurm/key"),
-        ("slurmctld*", "-D -c"),
-        ("slurmd*", "-D -N n1"),
+    for command in (
+        "munged -F --force --key-file=/run/slurm/key",
+        "slurmctld -Dc",
+        "slurmd -D -N n1",
     ):
-        program = next((BUILD / "peers/usr/sbin").glob(pattern))
-        daemons.append(subprocess.Popen([program, *options.split()]))
+        daemons.append(subprocess.Popen(command.split()))
         until(Path("/run/munge/munge.socket.2").exists)
     until(lambda: sh("sinfo -h -o %t || :") == "idle", 120)
     yield

@@ -10,7 +10,7 @@ import pytest
 from enforcer.daemon import records, views
 from enforcer.daemon.handle import TIMELINE_POINTS, Handle, Timeline
 from enforcer.errors import EnforcerError
-from enforcer.history import Attempt, History
+from enforcer.history.store import Attempt, History
 from enforcer.policy.causes import Cause
 from enforcer.policy.model import Request, Task
 from enforcer.units import MIB

@@ -43,7 +43,8 @@ def test_a_short_seeded_fuzz_finds_nothing():
 
 @pytest.mark.parametrize(
     "example",
-    [path.read_text() for path in ROOT.glob("cgroups/*.toml")] + [block for page in PAGES for block in re.findall(r"(?s)```toml\n(.*?)```", page.read_text())],
+    [path.read_text() for path in ROOT.glob("cgroups/*.toml")]
+    + [block for page in PAGES for block in re.findall(r"(?s)```toml\n(.*?)```", page.read_text())],
     ids=lambda block: block[:20],
 )
 def test_the_shipped_and_the_manuals_limit_files_are_valid(example):

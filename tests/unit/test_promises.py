@@ -90,7 +90,9 @@ class Promises(RuleBasedStateMachine):
             verdict = task.verdict
             # 4: there is a verdict before any signal, and it can be told.
             told = explanation.explain(views.receipt(Handle(task, "u", [], 0), self.farm.now))
-            assert ("--memory" in told) == (verdict.cause is not Cause.CANCELLED)
+            assert ("--memory" in told.replace("\n    ", " ")) == (
+                verdict.cause is not Cause.CANCELLED
+            )
             if verdict.cause in (Cause.POOL, Cause.HOST, Cause.BACKFILL):
                 assert verdict.demand > task.reserved  # 1
                 assert verdict.shortage > 0  # 2

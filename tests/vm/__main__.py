@@ -21,9 +21,7 @@ export PATH={path}
 # Lets other users reach the checkout and its Python. The change stays in the guest.
 for path in {private}; do chmod o+rx "$path"; done
 cd {directory}
-{{ {command}; echo $? >/run/out/status; }} </dev/null 2>&1 | cat
-sync
-dmesg -D; busybox poweroff -f
+{{ {command}; echo $? >/run/out/status; sync; sleep 1; busybox poweroff -f; }} </dev/null 2>&1 | cat
 """
 JOB_UNIT = """\
 [Unit]

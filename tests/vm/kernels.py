@@ -8,8 +8,18 @@ from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 SERIES = ("6.1", "6.12")
-MODULES = ("virtio_pci", "virtio_blk", "9pnet_virtio", "9p", "overlay", "crc32c_generic", "ext4")
-MODULES += ("loop",)
+#: For BCC, which `enforcer trace` uses.
+WITH_HEADERS = "6.1"
+MODULES = (
+    "loop",
+    "virtio_pci",
+    "virtio_blk",
+    "9pnet_virtio",
+    "9p",
+    "overlay",
+    "crc32c_generic",
+    "ext4",
+)
 # The releases that carry each series, so that Ubuntu and any Debian can fetch both.
 SUITES = {"6.1": "bookworm", "6.12": "trixie"}
 ARCHIVE = "http://deb.debian.org/debian"
@@ -53,8 +63,13 @@ def fetch(series):
             scratch = Path(name)
             options = [] if newest(series, []) else debian_lists(series, scratch)
             options.append("-oAPT::Sandbox::User=root")
-            output("apt-get", *options, "download", newest(series, options), cwd=scratch)
-            output("dpkg-deb", "-x", next(scratch.glob("*.deb")), scratch / "tree")
+            packages = [image := newest(series, options)]
+            if series == WITH_HEADERS:
+                headers = image.replace("image", "headers")
+                packages += [headers, headers.replace("amd64", "common")]
+            output("apt-get", *options, "download", *packages, cwd=scratch)
+            for package in scratch.glob("*.deb"):
+                output("dpkg-deb", "-x", package, scratch / "tree")
             if not (scratch / "tree/lib").exists():
                 (scratch / "tree/lib").symlink_to("usr/lib")
             output("/sbin/depmod", "-b", scratch / "tree", release(scratch / "tree"))

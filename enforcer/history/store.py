@@ -1,15 +1,14 @@
-"""Every attempt that has ended, in SQLite."""
+"""Writes the history, and keeps it bounded."""
 
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
 from enforcer.protocol import Message
-from enforcer.units import KIB, MIB
+from enforcer.units import KIB
 
 #: Each script takes the schema from the version before it to its own. Only ever append.
 MIGRATIONS = (
@@ -27,8 +26,14 @@ MIGRATIONS = (
         declared_bytes INTEGER,
         reserved_bytes INTEGER NOT NULL,
         peak_bytes INTEGER NOT NULL,
-        sustained_bytes INTEGER  -- only where the class learned from the attempt
+        sustained_bytes INTEGER,  -- only where the class learned from the attempt
+        would_be TEXT,  -- the cause of a kill that observe mode held back
+        oom_kills INTEGER NOT NULL
     );
+    CREATE INDEX by_class ON attempts (
+        uid, class, ended_at, user, reserved_bytes, peak_bytes, duration_s, sustained_bytes);
+    CREATE INDEX troubled ON attempts (ended_at, outcome, would_be, oom_kills, uid)
+        WHERE outcome != 'finished' OR would_be IS NOT NULL OR oom_kills;
     CREATE TABLE details (
         number INTEGER PRIMARY KEY REFERENCES attempts ON DELETE CASCADE,
         receipt TEXT NOT NULL,
@@ -49,7 +54,7 @@ class Attempt(NamedTuple):
     usage: list[tuple[float, int]]
 
 
-def _text(text: str) -> str:
+def storable(text: str) -> str:
     """A name that was not UTF-8 holds lone surrogates, which SQLite would refuse."""
     return text.encode(errors="backslashreplace").decode()
 
@@ -97,11 +102,12 @@ class History:
     def _insert(connection: sqlite3.Connection, attempt: Attempt) -> None:
         r = attempt.receipt
         ended_at = r["submitted_at"] + r["waited_s"] + r["duration_s"]
-        who = (r["id"], _text(r["name"]), r["uid"], _text(r["user"]), _text(r["class"]))
+        who = (r["id"], storable(r["name"]), r["uid"], storable(r["user"]), storable(r["class"]))
         sizes = (attempt.declared, r["requested_bytes"], r["peak_bytes"], attempt.sustained)
+        would_be = r["would_be"] and r["would_be"]["cause"]
         cursor = connection.execute(
-            "INSERT OR IGNORE INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?)",
-            (*who, r["outcome"], ended_at, r["duration_s"], *sizes),
+            "INSERT OR IGNORE INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            (*who, r["outcome"], ended_at, r["duration_s"], *sizes, would_be, r["oom_kills"]),
         )
         if cursor.rowcount:
             usage = [(second, held // KIB) for second, held in attempt.usage]
@@ -128,7 +134,7 @@ class History:
             """
             SELECT uid, class, peak_bytes, sustained_bytes, duration_s, declared_bytes FROM (
                 SELECT *, row_number() OVER (PARTITION BY uid, class ORDER BY number DESC) AS age
-                FROM attempts
+                FROM attempts NOT INDEXED
                 WHERE number > (SELECT max(number) FROM attempts) - 10 * :most
                   AND sustained_bytes IS NOT NULL)
             WHERE age <= 32 ORDER BY number DESC LIMIT :most
@@ -136,44 +142,3 @@ class History:
             {"most": LESSONS},
         )
         return rows.fetchall()[::-1]
-
-
-class Filter(NamedTuple):
-    user: str | None = None
-    kind: str | None = None
-    outcome: str | None = None
-    since: float = 0
-
-
-def _select(path: str, wanted: Filter, query: str, **more: object) -> Iterator[sqlite3.Row]:
-    where = """ended_at >= :since AND coalesce(:user IN (user, CAST(uid AS TEXT)), 1)
-               AND coalesce(class = :kind, 1) AND coalesce(outcome = :outcome, 1)"""
-    given = {k: _text(v) if isinstance(v, str) else v for k, v in wanted._asdict().items()}
-    uri = "file:" + "".join(f"%{byte:02x}" for byte in os.fsencode(path)) + "?mode=ro"
-    with closing(sqlite3.connect(uri, uri=True)) as connection:
-        connection.row_factory = sqlite3.Row
-        yield from connection.execute(query.format(where=where), given | more)
-
-
-def latest(path: str, wanted: Filter, count: int) -> list[Message]:
-    query = "SELECT * FROM attempts WHERE {where} ORDER BY number DESC LIMIT :count"
-    return [dict(row) for row in _select(path, wanted, query, count=min(count, 1 << 62))][::-1]
-
-
-def trace(path: str, wanted: Filter) -> Iterator[Message]:
-    """The attempts that ran to their end, in the order in which they started."""
-    query = """SELECT * FROM attempts JOIN details USING (number)
-               WHERE outcome = 'finished' AND {where} ORDER BY ended_at - duration_s"""
-    for row in _select(path, wanted, query):
-        usage = [[second, held / KIB] for second, held in json.loads(row["usage"])]
-        peak, declared = row["peak_bytes"] / MIB, row["declared_bytes"]
-        # The true peak fell between two readings: most likely after the highest of them.
-        highest = max(usage, key=lambda step: step[1], default=None)
-        if highest:
-            highest[1] = peak
-        yield {
-            "class": f"{row['user']}/{row['class']}",
-            "reserved_mib": declared and declared / MIB,
-            "duration_s": row["duration_s"],
-            "usage": usage or [[0, peak]],
-        }

@@ -1,0 +1,1 @@
+"""Every attempt that has ended, in SQLite."""

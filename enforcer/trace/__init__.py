@@ -1,0 +1,1 @@
+"""Finds the call stacks of a task that take memory and keep it."""
