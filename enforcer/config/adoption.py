@@ -37,6 +37,11 @@ def place_of(rule: AdoptRule, cgroup: str) -> str | None:
     return "/" + "/".join(names[: len(patterns)]) if fits and names[0] else None
 
 
+def kept_in_place(rules: Sequence[AdoptRule], cgroup: str) -> bool:
+    """A process moved out of such a cgroup would escape its scheduler."""
+    return any(place_of(rule, cgroup) for rule in rules if rule.in_place)
+
+
 def concerns(rule: AdoptRule, facts: Facts) -> bool:
     """The conditions that hold alike for all children of one parent in one cgroup."""
     units = (name for name in facts.cgroup.split("/") if "." in name)

@@ -137,6 +137,7 @@ def request_for(
         group=f"{user.uid}/{asked.group}" if asked.slots else "",
         slots=asked.slots,
         at_once=asked.at_once,
+        vouched=not user.uid,
         rule=rule.name,
         observe=config.observes(rule.name),
         shared_bytes=asked.shared_bytes,

@@ -40,7 +40,7 @@ def switch(handle: Handle, cage: Cage, workers: Workers) -> None:
         set_up(cage.cgroup, handle.task)
         cage.cgroup.set_note("observed", b"1" * handle.task.request.observe)
     record(handle, cage)
-    adjust(handle.task, cage)
+    adjust(handle, cage)
     mark(handle.task, cage, workers)
 
 
@@ -55,10 +55,14 @@ def back(handle: Handle, cage: Cage) -> None:
             cage.cgroup.write("memory.low", handle.task.reserved)
     record(handle, cage)
     if cage.high.value:
-        adjust(handle.task, cage)
+        adjust(handle, cage)
 
 
-def adjust(task: Task, cage: Cage) -> None:
+def adjust(handle: Handle, cage: Cage) -> None:
+    task = handle.task
+    if handle.adopted_by:
+        cause = Cause.UNBACKED if task.blameless else Cause.LAST_LINE
+        cage.watch.end_leader_with(handle.leader_pid or 0, leader_signal(handle, cause))
     if task.request.observe:
         return cage.watch.arm(task.demand, task.line, None, UNLIMITED)
     old_grant = cage.high.value

@@ -85,7 +85,7 @@ class Adopter:
         try:
             self._lifecycle.check_room(find.user.uid)
             # With grace, a frame or a job could end as a success.
-            request = self._request(find)
+            request = replace(self._request(find), vouched=find.vouched)
             request = replace(request, grace_s=0) if find.rule.scheduler else request
             handle = self._lifecycle.submit(request, find.user.name, find.asked.command, None)
         except Refused as error:

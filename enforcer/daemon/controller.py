@@ -125,7 +125,7 @@ class Controller:
             shielded(partial(self._perform, do, handle))
         for handle in woken:
             if handle.cage and handle.task.state in (*ACTIVE, State.STOPPING):
-                act.adjust(handle.task, handle.cage)
+                act.adjust(handle, handle.cage)
         for group in self.pools.values():
             group.apply(governor.host)
         pools = governor.pools.values()
@@ -195,7 +195,7 @@ class Controller:
             case Do.STOP:
                 act.stop(handle, cage, self._reapers)
             case Do.ADJUST:
-                act.adjust(task, cage)
+                act.adjust(handle, cage)
             case Do.BACK:
                 act.back(handle, cage)
             case Do.SPARE:

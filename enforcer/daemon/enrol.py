@@ -3,8 +3,11 @@
 import errno
 import os
 import pwd
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from enforcer.config.adoption import kept_in_place
+from enforcer.config.model import AdoptRule
 from enforcer.daemon import act, records, tree
 from enforcer.daemon.handle import Handle
 from enforcer.daemon.in_place import InPlace
@@ -108,8 +111,12 @@ def _move_leader(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
     return group
 
 
-def move_in(handle: Handle, leader: Process, caller: Caller, pool: Cgroup) -> Cgroup:
+def move_in(
+    handle: Handle, leader: Process, caller: Caller, pool: Cgroup, rules: Sequence[AdoptRule]
+) -> Cgroup:
     _check(leader, caller)
+    if kept_in_place(rules, cgroup.path_of(leader.pid)):
+        raise Refused(f"process {leader.pid} belongs to another scheduler", "run it as it is")
     handle.owner_pid = caller.process.pid if caller.process.pid != leader.pid else None
     return _move_leader(handle, leader, pool)
 

@@ -57,6 +57,7 @@ class Find(NamedTuple):
     rule: AdoptRule
     user: User
     asked: Submission
+    vouched: bool
     #: The cgroup to govern in place.
     place: str | None
     log_path: str | None
@@ -66,6 +67,8 @@ def examine(facts: Facts, rules: tuple[AdoptRule, ...]) -> Find | None:
     rule = adoption.rule_for(rules, facts) if facts.process.pid != 1 else None
     if rule is None or not any(facts.command) or enrol.task_of(facts.process.pid):
         return None
+    if not rule.in_place and adoption.kept_in_place(rules, facts.cgroup):
+        return None
     # A child inherits what made its parent match: the task starts at the topmost.
     while not rule.in_place and (above := facts.above()):
         if enrol.task_of(above.process.pid):
@@ -74,7 +77,11 @@ def examine(facts: Facts, rules: tuple[AdoptRule, ...]) -> Find | None:
             break
         facts = above
     asked, user = adoption.submission_for(rule, facts), facts.user
-    # Only root may say on whose behalf it runs.
+    # Only root may say on whose behalf it runs; and a setuid program's child is not root's word.
+    parent_uid = process.status(facts.parent).uid if facts.parent else 0
+    if not user.uid and parent_uid:
+        user = User(parent_uid, enrol.user_name(parent_uid))
+    vouched = not user.uid or bool(rule.in_place or (rule.match.parent and not parent_uid))
     if not user.uid and (name := adoption.expand(rule.user, facts.env)):
         with suppress(KeyError, ValueError):
             user = User(pwd.getpwnam(name).pw_uid, name)
@@ -83,7 +90,9 @@ def examine(facts: Facts, rules: tuple[AdoptRule, ...]) -> Find | None:
         asked = asked._replace(memory=slurm.memory_of(place))
     log_path = opencue.log_path(facts.env) if rule.scheduler == "opencue" else None
     return (
-        Find(facts.process, rule, user, asked, place, log_path) if facts.process.alive() else None
+        Find(facts.process, rule, user, asked, vouched, place, log_path)
+        if facts.process.alive()
+        else None
     )
 
 

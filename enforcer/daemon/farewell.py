@@ -7,6 +7,7 @@ no rights but the task's.
 import fcntl
 import os
 import stat
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -19,6 +20,9 @@ from enforcer.integrations import opencue
 from enforcer.kernel import libc
 from enforcer.kernel.cgroup import Cgroup
 from enforcer.kernel.process import Process
+
+#: The longest that a kill waits for its reason to be written.
+PIPE_S = 0.02
 
 
 def prepare(handle: Handle, cgroup: Cgroup) -> None:
@@ -45,10 +49,19 @@ def before_kill(handle: Handle) -> None:
         line = "enforcer: " + text.replace("\n    ", " ").replace(":\n  ", ": ").replace(
             "\n  ", "; "
         )
-        with suppress(OSError):
-            pipe = os.open(f"/proc/self/fd/{handle.stderr_pipe}", os.O_WRONLY | os.O_NONBLOCK)
-            with open(pipe, "wb", 0) as file:
-                file.write(line.encode()[:4000] + b"\n")
+        written = threading.Event()
+        Lane().add(partial(_write_pipe, os.dup(handle.stderr_pipe), line.encode()[:4000], written))
+        written.wait(PIPE_S)
+
+
+def _write_pipe(path_fd: int, line: bytes, written: threading.Event) -> None:
+    """Even without waiting for room this can block, on a lock that the task can hold."""
+    with suppress(OSError):
+        pipe = os.open(f"/proc/self/fd/{path_fd}", os.O_WRONLY | os.O_NONBLOCK)
+        with open(pipe, "wb", 0) as file:
+            file.write(line + b"\n")
+    written.set()
+    os.close(path_fd)
 
 
 def _after_kill(handle: Handle, text: str | None) -> None:

@@ -33,6 +33,12 @@ def new_id() -> str:
     return "".join("0123456789abcdefghjkmnpqrstvwxyz"[byte % 32] for byte in os.urandom(12))
 
 
+def _ended_cleanly(handle: Handle) -> bool:
+    """A scheduler collects its own processes, often before their status can be read."""
+    unknown = handle.wait_status is None and handle.cage and (handle.adopted_by or handle.left)
+    return handle.wait_status == 0 or bool(unknown)
+
+
 class Lifecycle:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
@@ -81,9 +87,11 @@ class Lifecycle:
         """The leader goes back, alive. What it leaves running stays, as a borrower."""
         assert handle.cage and handle.leader
 
+        handle.left = True
+
         def left(error: Exception | None) -> None:
+            handle.left, handle.tag = not error, handle.tag if error else None
             if not error and handle.cage:
-                handle.left, handle.tag, handle.wait_status = True, None, 0
                 self._governor.give_up_reservation(handle.task)
                 act.back(handle, handle.cage)
                 self._controller.wake()
@@ -104,6 +112,8 @@ class Lifecycle:
 
     def stop(self, handle: Handle, cause: Cause) -> None:
         self._governor.stop(handle.task, cause, time.monotonic())
+        if handle.task.state in ACTIVE and not (handle.cage or handle.starting):
+            self._note_gone(handle)  # An observed task is not stopped, but this one never ran.
         self._controller.wake()
 
     def hang_up(self, handle: Handle) -> None:
@@ -134,14 +144,11 @@ class Lifecycle:
         if handle.prior or not cgroup.ours:
             controller.pools[task.request.pool].elsewhere[handle] = None
         if handle.adopted_by:
-            watch.end_leader_with(
-                handle.leader_pid or 0, act.leader_signal(handle, Cause.LAST_LINE)
-            )
             # It has been running unwatched, so its first grant must wait for a reading.
             controller.sensor.woken.add(task.id)
             controller.wake()
         else:
-            act.adjust(task, handle.cage)
+            act.adjust(handle, handle.cage)
         # A file that has not been read yet counts as changed, so an empty cgroup is noticed.
         self._loop.watch(events_fd, partial(self._on_cgroup_event, handle), select.EPOLLPRI)
         if leader:
@@ -282,7 +289,7 @@ class Lifecycle:
                 handle.oom_kills = cage.cgroup.count("memory.events", "oom_kill")
                 shared = cage.cgroup.memory().shmem if cage.cgroup.ours else 0
                 residue = max(0, shared - task.request.shared_bytes)
-        sample = self._governor.gone(task, residue, now, failed=handle.wait_status != 0)
+        sample = self._governor.gone(task, residue, now, failed=not _ended_cleanly(handle))
         if task.state is State.RESIDUE:
             self._residue[handle] = None
             log.event("residue", task=task.id, name=task.request.name, bytes=residue)

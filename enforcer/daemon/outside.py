@@ -37,7 +37,7 @@ class Hunter:
 
     def _after_step(self, now: float) -> None:
         controller, host = self._controller, self._controller.governor.host
-        if self._busy or not controller.config.rules.kill_outside:
+        if self._busy or not controller.config.rules.kill_outside or controller.config.observes(""):
             return
         if controller.governor.hunt and now >= self._hunt_at:
             self._busy = True

@@ -63,8 +63,8 @@ class Reconciler:
             task.marked = task.over <= 0
             controller.handles[task.id] = handle
             controller.governor.take_on(task, now)
-            self._lifecycle.enclose(handle, cgroup, *_leader_and_owner(handle))
             controller.follow_mode(handle)
+            self._lifecycle.enclose(handle, cgroup, *_leader_and_owner(handle))
             controller.judge_kernel_kill(handle, now)
             controller.sensor.woken.add(task.id)
             controller.wake()
@@ -94,4 +94,4 @@ class Reconciler:
                     if cage.high.differs():
                         log.repair("memory.high was changed", task=handle.task.id)
                         cage.high.forget()
-                        act.adjust(handle.task, cage)
+                        act.adjust(handle, cage)

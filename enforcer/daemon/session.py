@@ -147,7 +147,9 @@ class Session:
         if not handle or handle.task.state not in ACTIVE or handle.cage or handle.starting:
             raise Refused("no such task is waiting to be started on this connection")
         caller, pool = self._known_caller(), self._controller.pools[handle.task.request.pool]
-        move = partial(enrol.move_in, handle, leader, caller, pool.cgroup)
+        move = partial(
+            enrol.move_in, handle, leader, caller, pool.cgroup, self._controller.config.adopt
+        )
         self._lifecycle.start(handle, move, leader, caller.process)
         return {}
 

@@ -13,6 +13,7 @@ MEMORY_FAILURE = 33
 # RQD does not append to its log, so whatever is added before its footer is overwritten.
 # The log is opened first, because a retry renames it.
 _APPEND = """
+echo 0 >/proc/self/oom_score_adj
 [ -f "$1" ] && [ ! -L "$1" ] && exec 3>>"$1" 4<"$1" || exit
 for _ in $(seq 100); do
     tail -c 4096 /dev/fd/4 | grep -q 'RenderQ Job Complete' && break
@@ -43,6 +44,7 @@ def append_to_log(path: str, uid: int, task_id: str, text: str) -> None:
         subprocess.run(
             ["/bin/sh", "-c", _APPEND, "sh", path, task_id],
             input=text.encode(),
+            stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env={"PATH": os.defpath},
             user=uid,

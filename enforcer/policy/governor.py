@@ -31,7 +31,6 @@ from enforcer.units import MIB, UNLIMITED, Size, format_size
 
 #: Less than this is not worth keeping a cgroup for; the pool's demand still includes it.
 LEAST_RESIDUE = MIB
-UNOWNED_NOISE = 64 * MIB
 RELAX_S = 10.0
 ADMIT_S = 1.0
 #: Keeps one decision short, however many wait.
@@ -314,8 +313,6 @@ class Governor:
             queue = self.queues[pool.name]
             if not (queue.tasks or pool.unbacked):
                 continue
-            owned = sum([task.demand for task in pool.entries])
-            pool.unowned = max(0, pool.demand - owned - UNOWNED_NOISE)
             admission = Admission(pool, queue, self.sizing, self.rules, self._user_cap(pool), now)
             for task in admission.promotions():
                 pool.post(task)

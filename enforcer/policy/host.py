@@ -98,9 +98,11 @@ class Host:
         """Promised memory is never walled off, and the wall never closes in on what is in use."""
         if pool.observed:
             return Limits(UNLIMITED, UNLIMITED)
-        base = max(pool.capacity + self.tolerance(pool), min(pool.demand, pool.booked))
+        base = max(
+            pool.capacity + self.tolerance(pool), min(pool.demand, pool.booked + pool.unowned)
+        )
         if not pool.host_bound:
-            base = max(base, pool.reserved + pool.immovable_bytes())
+            base = max(base, pool.reserved + pool.immovable_bytes() + pool.unowned)
         if now is not None:
             standing = now.wall - self.headroom
             base = max(base, min(standing, pool.demand))

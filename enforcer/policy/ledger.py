@@ -4,10 +4,11 @@ from collections import Counter
 from typing import NamedTuple, TypeVar
 
 from enforcer.policy.model import ACTIVE, LEAVING, State, Task
-from enforcer.units import Size
+from enforcer.units import MIB, Size
 
 #: A dying task that has given nothing back for this long is no longer counted on.
 PROGRESS_S = 1.0
+UNOWNED_NOISE = 32 * MIB
 
 _Key = TypeVar("_Key")
 
@@ -42,11 +43,11 @@ class Pool:
         #: Measured for the pool as a whole, so that they include memory that no task owns.
         self.demand = 0
         self.cache = 0
-        #: What that comes to, when it is more than the noise between two readings.
-        self.unowned = 0
 
         self.reserved = 0
         self.booked = 0
+        self._owned = 0
+        self._demands: dict[Task, int] = {}
         self.booked_by_user: Counter[int] = Counter()
         self.running_by_group: Counter[str] = Counter()
 
@@ -71,8 +72,11 @@ class Pool:
         state = task.state
         if state in (State.WAITING, State.ENDED):
             self.entries.pop(task, None)
+            self._owned -= self._demands.pop(task, 0)
         else:
             self.entries[task] = new
+            self._owned += task.demand - self._demands.get(task, 0)
+            self._demands[task] = task.demand
         active = state in ACTIVE
         for members, belongs in (
             (self.borrowers, active and task.demand > task.reserved and not task.would_be),
@@ -99,6 +103,11 @@ class Pool:
     def spared_bytes(self) -> int:
         """What would be free, had observe mode not held kills back."""
         return sum(task.demand for task in self.spared)
+
+    @property
+    def unowned(self) -> int:
+        """Charged to the pool and to no task, beyond the noise between two readings."""
+        return max(0, self.demand - self._owned - UNOWNED_NOISE)
 
     @property
     def free(self) -> int:

@@ -51,6 +51,8 @@ class Request:
     slots: int = 0
     #: Another scheduler has admitted it: it starts now, and is backed when there is room.
     at_once: bool = False
+    #: Root stands behind its size, so the size counts in its favour even while not backed.
+    vouched: bool = False
     #: So much shared memory belongs to its scheduler, as Ray's object store does.
     shared_bytes: int = 0
     #: The limit files' class, if it has one.

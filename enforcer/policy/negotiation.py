@@ -2,6 +2,7 @@
 
 from enforcer.policy.ledger import Pool
 from enforcer.policy.model import Task
+from enforcer.policy.sizing import IMPLAUSIBLE
 from enforcer.units import MIB
 
 #: From the wake line to the grant. A hog gains 1 to 5 MiB before the controller answers,
@@ -22,7 +23,8 @@ def stride(size: int) -> int:
 
 def overboard_at(task: Task) -> int | None:
     share = task.request.overboard
-    return None if share is None else int(task.size * (1 + share))
+    # A reservation of next to nothing, or one given up, is no word to hold a task to.
+    return None if share is None or task.size < IMPLAUSIBLE else int(task.size * (1 + share))
 
 
 def due(task: Task) -> bool:

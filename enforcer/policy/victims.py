@@ -19,11 +19,13 @@ def relief(task: Task, now: float) -> int:
 
 def debtors(borrowers: Iterable[Task], now: float) -> list[Task]:
     """Backfill, youngest first; then by lowest priority, then by bytes over what was asked for;
-    last, those who are within a reservation that is not backed."""
+    last, those who are within a reservation that is not backed, if root vouches for it."""
 
     def rank(task: Task) -> tuple[int, float, float]:
         if task.backfill:
             return 0, -task.started_at, task.demand
+        if not task.request.vouched:
+            return 1, task.request.priority, -min(task.over, relief(task, now))
         if task.blameless:
             return 2, task.request.priority, -task.started_at
         return 1, task.request.priority, -min(task.demand - task.size, relief(task, now))

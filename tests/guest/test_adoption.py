@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from enforcer.client import Client, Refused
 from tests.guest.harness import CGROUPS, MIB, as_user, enforcer, processes, until
 
 RULES = """
@@ -154,6 +155,8 @@ def test_a_cgroup_is_governed_in_place_and_gets_its_own_limits_back(govern, unit
     assert daemon.task("render", 150)["borrowed_bytes"] >= 50 * MIB
     assert Path(f"/proc/{service.pid}/cgroup").read_text() == "0::/render.service\n"
     assert int((unit / "memory.high").read_text()) < 400 * MIB
+    with Client() as client, pytest.raises(Refused, match="another scheduler"):
+        client.enrol(service.pid)
     daemon.stop(signal.SIGKILL)
     until(lambda: (unit / "memory.high").read_text() == f"{1500 * MIB}\n", 5)
     if ending == "killed":

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from enforcer.client.connection import Connection
 from tests.guest.harness import BUILD, CGROUPS, MIB, ROOT, Run, as_user, enforcer, processes, until
 
 OBSERVE = '[host]\nmode = "observe"\n'
@@ -44,12 +45,31 @@ def test_observe_mode_limits_delays_and_kills_nothing_until_a_reload(govern):
     assert not daemon.task("honest")["would_be"]
     assert Run("-- sh -c 'hog await=done >&- 2>&- & exit 5'").ends(5).err == ""
     assert len(processes("hog")) == 4
+    never_started = Connection(daemon.socket, 10)
+    never_started.request("hello"), never_started.request("submit", name="never")
+    daemon.task("never", state="starting")
+    never_started.close()
+    until(lambda: daemon.inspect("never")["state"] == "ended")
 
     assert daemon.reload('[pool.default]\ncapacity = "400M"')
     over.ends(137)
     assert int((daemon.cgroup("honest") / "memory.high").read_text()) >= 300 * MIB
     Path("done").touch()
     honest.ends(0), small.ends(0)
+
+
+def test_a_dry_run_daemon_kills_nothing_that_it_takes_back(govern):
+    daemon = govern()
+    run = Run("--name t --memory 20M --max 100M -- hog await=go grow=200 await=done")
+    daemon.task("t")
+    daemon.stop()
+    run.kill()
+    daemon.start(prefix=["sh", "-c", 'exec "$@" --dry-run', "sh"])
+    Path("go").touch()
+    assert daemon.task("t", 200)["would_be"]["cause"] == "max"
+    Path("done").touch()
+    daemon.settles()
+    daemon.stop()
 
 
 @pytest.mark.kernel_may_kill

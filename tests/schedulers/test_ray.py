@@ -129,6 +129,9 @@ def test_actors_that_declare_next_to_nothing_wait_and_the_running_ones_live(daem
 
     with pytest.raises(enforced.OutOfMemory, match="Tiny"):
         ray.get(calls[ready[0]].grow.remote(600))
-    ray.wait(list(calls), num_returns=4, timeout=120)
+    ray.kill(calls[ready[1]])
+    assert ray.get(ray.wait([call for call in calls if call not in ready], timeout=120)[0]) == [
+        None
+    ]
     for actor in actors:
         ray.kill(actor)

@@ -116,3 +116,24 @@ def test_a_borrower_that_seems_to_hold_only_tmpfs_still_goes_before_a_bystander(
     farm.step(2)
     farm.use(lender, 720)
     assert farm.told() == [holder]
+
+
+@pytest.mark.parametrize("vouched", [True, False])
+def test_an_unbacked_size_protects_a_task_only_if_root_vouches_for_it(vouched):
+    farm = Farm()
+    borrower = farm.submit(200, 210)
+    unbacked = farm.submit(900, 800, at_once=True, vouched=vouched)
+    assert farm.told() == [borrower if vouched else unbacked]
+
+
+def test_the_wall_makes_room_for_memory_that_no_task_owns():
+    farm = Farm(total=2500)
+    farm.submit(900)
+    farm.pool.demand = 600 * MIB
+    assert farm.governor.host.limits(farm.pool, None).brake >= 1500 * MIB
+
+
+def test_overboard_does_not_apply_to_a_declaration_of_next_to_nothing():
+    farm = Farm()
+    farm.submit(0.001, 50, overboard=0.5)
+    assert not farm.told()
