@@ -6,7 +6,9 @@ PYTEST = pytest -p no:cacheprovider -p no:hypothesispytest --timeout=300 --color
 TO_BUILD = clang gcc libc6-dev libbpf-dev python3-venv
 FOR_GUESTS = qemu-system-x86 busybox-static cpio e2fsprogs kmod xz-utils debian-archive-keyring
 TO_TEST = blender bpftool procps systemd util-linux time libmunge2 slurm-wlm-basic-plugins \
-	python3-bpfcc
+	python3-bpfcc $(FOR_THE_DEB)
+FOR_THE_DEB = python3-cffi-backend python3-click python3-prometheus-client python3-psutil \
+	python3-pyroute2 python3-tqdm
 # These would start services, so they are only unpacked, for the guests.
 SERVICES = slurmd slurmctld slurm-client munge prometheus
 PEERS = earlyoom nohang
@@ -14,7 +16,7 @@ PEERS = earlyoom nohang
 ON_BOTH = $(patsubst %,tests/guest/test_%.py,enforcement blender run crashes awkward_memory hosts)
 INSTALL = sh packaging/need.sh
 
-.PHONY: test lint unit scenarios soak fuzz bench demo ready clean
+.PHONY: test lint unit scenarios soak fuzz bench demo dist ready clean
 
 test: lint unit scenarios
 
@@ -29,13 +31,18 @@ unit: ready
 	$(INSTALL) --unpack prometheus
 	$(BIN)/pytest -q
 
-scenarios: ready build/leak build/rqd
+scenarios: dist build/leak build/rqd
 	$(INSTALL) $(FOR_GUESTS) $(TO_TEST)
 	$(INSTALL) --unpack $(SERVICES)
 	$(VM) --kernel 6.1 --numa -- $(PYTEST) tests/guest
 	$(VM) --kernel 6.12 --numa -- $(PYTEST) $(ON_BOTH) -m "not once"
 	$(VM) --kernel 6.12 --memory 4096 -- $(PYTEST) tests/schedulers
 	$(VM) --kernel 6.12 --systemd -- $(PYTEST) tests/systemd
+
+dist: ready
+	$(INSTALL) rpm lintian
+	$(BIN)/python packaging/dist.py
+	lintian --fail-on error dist/*.deb
 
 soak: ready
 	$(INSTALL) $(FOR_GUESTS)

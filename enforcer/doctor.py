@@ -18,6 +18,7 @@ import psutil
 from enforcer.client import Client, EnforcerError
 from enforcer.config.load import load
 from enforcer.daemon import site
+from enforcer.kernel import bpf
 from enforcer.protocol import Message
 from enforcer.units import format_size
 
@@ -81,10 +82,10 @@ def _tier(status: Message | None, usable: bool) -> Finding:
         return Finding("warn", "tier", "events: the kernel has no BTF", fix)
     if os.geteuid():
         return Finding("warn", "tier", "events" if status else "unknown", "run this as root")
-    load_once = "from enforcer.kernel import bpf; bpf.Programs()"
-    tried = subprocess.run([sys.executable, "-P", "-c", load_once], capture_output=True, text=True)
-    if tried.returncode:
-        why = tried.stderr.strip().splitlines()[-1]
+    try:
+        bpf.Programs()  # Watches nothing, and is unloaded when this process ends.
+    except OSError as error:
+        why = str(error)
         fix = "install libbpf1" if "libbpf" in why else "grant CAP_BPF, CAP_PERFMON and CAP_SYSLOG"
         return Finding("warn", "tier", f"events: {why}", fix)
     if status:

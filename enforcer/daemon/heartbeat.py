@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 
+import enforcer
 from enforcer.daemon import log, tree
 from enforcer.daemon.controller import TICK_S, Controller
 from enforcer.daemon.guard import BEAT, QUIT
@@ -87,9 +88,11 @@ class Heartbeat:
         command += [str(held[0] if held else -1), *paths]
         streams = [(os.POSIX_SPAWN_DUP2, fd, fd) for fd in held]
         streams.append((os.POSIX_SPAWN_DUP2, link.fileno(), 0))
+        # It imports enforcer from where this process did, however that was installed.
+        env = os.environ | {"PYTHONPATH": os.path.dirname(os.path.dirname(enforcer.__file__))}
         with link, open(os.devnull, "wb") as null:
             streams += [(os.POSIX_SPAWN_DUP2, null.fileno(), fd) for fd in (1, 2)]
-            pid = os.posix_spawn(command[0], command, os.environ, file_actions=streams, setsid=True)
+            pid = os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, pid, -20)
         try:

@@ -14,10 +14,10 @@ def listen(loop: Loop, on_exec: Callable[[int, int], None]) -> None:
     """Calls back with a pid, or with 0 when events were lost and all must be looked at."""
 
     def run() -> None:
-        from pyroute2.netlink.connector.cn_proc import PROC_EVENT_EXEC, ProcEventSocket
-
         libc.hurry(1)
         try:
+            from pyroute2.netlink.connector.cn_proc import PROC_EVENT_EXEC, ProcEventSocket
+
             connector = ProcEventSocket()
             connector.bind()
             connector.control(listen=True)

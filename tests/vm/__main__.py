@@ -19,7 +19,7 @@ JOB = """\
 export HOME=/root LANG=C.UTF-8 ENFORCER_GUEST=1 PYTHONDONTWRITEBYTECODE=1 CI={ci}
 export PATH={path}
 # Lets other users reach the checkout and its Python. The change stays in the guest.
-for path in {private}; do chmod o+rx "$path"; done
+for path in {private}; do chmod go+rx "$path"; done
 cd {directory}
 {{ {command}; echo $? >/run/out/status; sync; sleep 1; busybox poweroff -f; }} </dev/null 2>&1 | cat
 """
