@@ -48,7 +48,7 @@ def starting():
 
 def thousand():
     """Each quiet task holds under half a MiB."""
-    yield "CONTENDER TASKS MEDIAN_BREACH_MIB WORST_BREACH_MIB RSS_MIB CPU_PERCENT INSPECT_MS JSON_MS"
+    yield "CONTENDER TASKS BREACH_MIB WORST_MIB RSS_MIB CPU_PERCENT INSPECT_MS JSON_MS"
     limits = f'[host]\nfloor = "{FLOOR_MIB}M"\n[sizing]\ncold_start = "512K"\nminimum = "512K"'
     for name, contender in (("enforcer", enforcer(limits)), ("earlyoom", earlyoom())):
         with contender as tasks:

@@ -102,7 +102,10 @@ class Admission:
 
     def _try(self, task: Task, front: Front, blocker: Front | None) -> bool:
         pool, need = self.pool, max(task.size, task.expected)
-        backed = need <= pool.free and not self._over_cap(task, task.size)
+        # Others' borrowing never holds up a task whose own word is good.
+        honest = task.request.declared and need == task.size
+        free = pool.free - (0 if honest else pool.likely_loans)
+        backed = need <= free and not self._over_cap(task, task.size)
         if backed and blocker:
             backed = self._may_pass(task, need, front, blocker)
         if task.request.backfill:

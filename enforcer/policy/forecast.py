@@ -78,7 +78,7 @@ class Forecast:
         sustained, peak, duration_s = self._outlook(request, size)
         variance = self._variance + (peak - sustained) ** 2
         # Where declarations are too low, a shortage kills reserved tasks too: be more careful.
-        caution = self._sizing.understatement(request.user) ** 3
+        caution = self._sizing.understatement(request.user) ** 4
         over = self._load + sustained + MARGIN * caution * sqrt(variance) - self._capacity
         if over <= 0:
             self._load += sustained

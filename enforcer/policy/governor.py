@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from enforcer.errors import Refused
-from enforcer.policy import negotiation, shortage, victims
+from enforcer.policy import departures, negotiation, shortage
 from enforcer.policy.admission import Admission
 from enforcer.policy.causes import OFFENCES, Cause
 from enforcer.policy.host import Host
@@ -14,6 +14,8 @@ from enforcer.policy.leaks import Trend
 from enforcer.policy.ledger import Pool
 from enforcer.policy.model import (
     ACTIVE,
+    IMPLAUSIBLE,
+    LEADS_TO,
     Action,
     Do,
     HostReading,
@@ -26,7 +28,7 @@ from enforcer.policy.model import (
 )
 from enforcer.policy.queue import Queue
 from enforcer.policy.shortage import Sentence
-from enforcer.policy.sizing import IMPLAUSIBLE, Sample, Sizing
+from enforcer.policy.sizing import Sample, Sizing
 from enforcer.units import MIB, UNLIMITED, Size, format_size
 
 #: Less than this is not worth keeping a cgroup for; the pool's demand still includes it.
@@ -150,7 +152,7 @@ class Governor:
     def finish(self, task: Task, now: float) -> None:
         """The task's command has ended: whatever it left running goes too."""
         if task.state is State.STOPPING or (task.state in ACTIVE and not task.request.observe):
-            self._kill(task, now)
+            self._order(Do.KILL, task, now)
 
     def switch(self, task: Task, observe: bool, now: float) -> None:
         """Between being observed and being enforced."""
@@ -162,7 +164,7 @@ class Governor:
             self._start(task, now)
             self._actions.append(Action(Do.ADMIT, task))
         elif task.state is State.FROZEN:
-            self._move(task, State.RUNNING, Do.THAW, now)
+            self._order(Do.THAW, task, now)
         self.pool_of(task).post(task)
         self._fresh.setdefault(task, False)
         self._actions.append(Action(Do.SWITCH, task))
@@ -198,7 +200,8 @@ class Governor:
             self._condemn(task, sentence, now)
         for pool in self.pools.values():
             if pool.leaving or pool.frozen:
-                self._see_off(pool, now)
+                for do, task in departures.follow_up(pool, self.host, self.rules, now):
+                    self._order(do, task, now)
         if now >= self._admit_at:
             self._admit(now)
         while self._deadlines and self._deadlines[0][0] <= now:
@@ -265,43 +268,10 @@ class Governor:
     def _execute(self, task: Task, cause: Cause, now: float) -> None:
         if task.request.grace_s and cause not in (Cause.LAST_LINE, Cause.KERNEL):
             if task.state is State.FROZEN:
-                self._actions.append(Action(Do.THAW, task))
-            self._move(task, State.STOPPING, Do.STOP, now)
+                self._order(Do.THAW, task, now)
+            self._order(Do.STOP, task, now)
         else:
-            self._kill(task, now)
-
-    def _kill(self, task: Task, now: float) -> None:
-        task.kill_attempts, task.attempted_at = 1, now
-        self._move(task, State.DYING, Do.KILL, now)
-
-    def _see_off(self, pool: Pool, now: float) -> None:
-        """Follows up on releases in flight, and holds growing borrowers still meanwhile."""
-        rules, host = self.rules, self.host
-        short = max(shortage.excess(pool, host), -host.spare)
-        for task in list(pool.leaving):
-            if task.state is State.STOPPING:
-                expired = now - task.changed_at >= task.request.grace_s
-                # Grace is paid from the headroom, and ends before the pool's brake would bite.
-                too_dear = max(short, task.demand - task.request.max) > host.headroom * 3 // 8
-                if expired or too_dear:
-                    self._kill(task, now)
-            elif now - max(task.attempted_at, task.changed_at) >= (
-                rules.kill_window_s / rules.kill_attempts
-            ):
-                if task.kill_attempts >= rules.kill_attempts:
-                    self._move(task, State.STUCK, Do.GIVE_UP, now)
-                    continue
-                task.kill_attempts, task.attempted_at = task.kill_attempts + 1, now
-                self._actions.append(Action(Do.KILL, task))
-        hold = short > 0 and pool.returning(now) > 0
-        for task in list(pool.frozen):
-            spent = task.frozen_s + now - task.changed_at >= rules.max_freeze_s
-            if spent or not hold or task.over <= 0:
-                self._move(task, State.RUNNING, Do.THAW, now)
-        for task in list(pool.borrowers) if hold else ():
-            may_freeze = task.state is State.RUNNING and task.frozen_s < rules.max_freeze_s
-            if may_freeze and not task.request.observe and victims.growing(task, now):
-                self._move(task, State.FROZEN, Do.FREEZE, now)
+            self._order(Do.KILL, task, now)
 
     def _admit(self, now: float) -> None:
         self._admit_at = now + ADMIT_S
@@ -360,8 +330,11 @@ class Governor:
         if task.size < max(IMPLAUSIBLE, task.expected):
             self._unsettled[task] = None
 
-    def _move(self, task: Task, state: State, do: Do, now: float) -> None:
-        task.move(state, now)
+    def _order(self, do: Do, task: Task, now: float) -> None:
+        if do is Do.KILL:
+            task.kill_attempts, task.attempted_at = task.kill_attempts + 1, now
+        if task.state is not LEADS_TO[do]:
+            task.move(LEADS_TO[do], now)
         self.pool_of(task).post(task)
         self._actions.append(Action(do, task))
 

@@ -17,11 +17,14 @@ class Entry(NamedTuple):
     reserved: int = 0
     booked: int = 0
     slots: int = 0
+    likely_loan: int = 0
 
 
 def entry_of(task: Task) -> Entry:
     if task.state in ACTIVE or task.state is State.STOPPING:
         booked = max(task.reserved, task.expected) if task.reserved else 0
+        if task.request.declared:
+            return Entry(task.reserved, task.reserved, 1, booked - task.reserved)
         return Entry(task.reserved, booked, 1)
     if task.state in (State.WAITING, State.ENDED):
         return Entry()
@@ -46,6 +49,8 @@ class Pool:
 
         self.reserved = 0
         self.booked = 0
+        #: What tasks of classes that outgrow their declarations are expected to borrow.
+        self.likely_loans = 0
         self._owned = 0
         self._demands: dict[Task, int] = {}
         self.booked_by_user: Counter[int] = Counter()
@@ -67,6 +72,7 @@ class Pool:
         if new != old:
             self.reserved += new.reserved - old.reserved
             self.booked += new.booked - old.booked
+            self.likely_loans += new.likely_loan - old.likely_loan
             _add(self.booked_by_user, task.request.user, new.booked - old.booked)
             _add(self.running_by_group, task.request.group, new.slots - old.slots)
         state = task.state

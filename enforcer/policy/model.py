@@ -8,6 +8,9 @@ from enforcer.policy.causes import Cause
 from enforcer.policy.leaks import Leak, Trend
 from enforcer.units import MIB, UNLIMITED, Size
 
+#: No program fits in less, so a smaller declaration says nothing.
+IMPLAUSIBLE = 4 * MIB
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:
@@ -59,6 +62,11 @@ class Request:
     rule: str = ""
     #: Track it and record decisions, but carry none out.
     observe: bool = False
+
+    @property
+    def declared(self) -> bool:
+        """Whether it names a size that means something."""
+        return self.memory is not None and self.memory >= IMPLAUSIBLE
 
 
 class State(StrEnum):
@@ -199,6 +207,15 @@ class Do(Enum):
     SPARE = auto()  # it would have been killed
     SWITCH = auto()  # between being observed and being enforced
     WARN = auto()  # it leaks
+
+
+LEADS_TO = {
+    Do.FREEZE: State.FROZEN,
+    Do.THAW: State.RUNNING,
+    Do.STOP: State.STOPPING,
+    Do.KILL: State.DYING,
+    Do.GIVE_UP: State.STUCK,
+}
 
 
 class Action(NamedTuple):

@@ -1,8 +1,7 @@
 """Keeps a task's grant ahead of its demand."""
 
 from enforcer.policy.ledger import Pool
-from enforcer.policy.model import Task
-from enforcer.policy.sizing import IMPLAUSIBLE
+from enforcer.policy.model import IMPLAUSIBLE, Task
 from enforcer.units import MIB
 
 #: From the wake line to the grant. A hog gains 1 to 5 MiB before the controller answers,

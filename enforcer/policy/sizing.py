@@ -5,11 +5,9 @@ from statistics import fmean, median_low
 from typing import NamedTuple
 
 from enforcer.policy.ledger import Pool
-from enforcer.policy.model import Request, Rules, Task
+from enforcer.policy.model import IMPLAUSIBLE, Request, Rules, Task
 from enforcer.units import MIB
 
-#: No program fits in less, so a smaller declaration says nothing.
-IMPLAUSIBLE = 4 * MIB
 #: After this long, a task's use says something about its class.
 PROBATION_S = 3.0
 SAMPLES = 32
@@ -103,7 +101,7 @@ class Sizing:
         request = task.request
         rules, habits, declared = self.rules, self.habits(request), request.memory
         most = max(1, min(request.max, pool.capacity - pool.immovable_bytes()))
-        if declared is not None and declared >= IMPLAUSIBLE:
+        if declared and request.declared:
             # What a class really uses may delay a declaration that fits, but never bar it.
             if now - max(task.submitted_at, habits.learned_at) > habits.overdue_s:
                 return declared, 0

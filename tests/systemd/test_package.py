@@ -24,10 +24,10 @@ def succeeds(script, **options):
 def test_install_use_upgrade_under_load_and_remove(here):
     package = next(ROOT.glob("dist/*.deb"))
     Path("/usr/sbin/policy-rc.d").unlink(missing_ok=True)
-    os.makedirs("/etc/systemd/system", exist_ok=True)
-    succeeds(
-        f"ln -sf /lib/systemd/system/enforcer.service /lib/systemd/system/enforcer-tasks.service /run/units; dpkg --no-triggers -i {package}"
-    )
+    # The guest's systemd reads only its own few units.
+    for name in ("enforcer.service", "enforcer-tasks.service"):
+        Path("/run/units", name).symlink_to(f"/lib/systemd/system/{name}")
+    succeeds(f"dpkg --no-triggers -i {package}")
     assert "tier bpf" in succeeds("enforcer inspect", **as_user(2001))
     assert "--memory" in succeeds("zcat /usr/share/man/man1/enforcer-run.1.gz").replace("\\", "")
     status, said = sh("enforcer run --memory 50M -- hog how=huge grow=4000", **as_user(2001))
@@ -42,7 +42,8 @@ def test_install_use_upgrade_under_load_and_remove(here):
     assert "kept" in succeeds("enforcer inspect")
     assert "host" in succeeds("enforcer history")
 
-    succeeds("dpkg --no-triggers --purge enforcer; rm /run/units/enforcer*.service")
+    succeeds("dpkg --no-triggers --purge enforcer")
+    succeeds("rm /run/units/enforcer*; systemctl daemon-reload")
     assert not list(CGROUPS.glob("**/enforcer*"))
     until(lambda: "on_charge" not in succeeds("bpftool prog"))
     assert not any(map(os.path.exists, ("/usr/share/enforcer", "/etc/enforcer", "/run/enforcer")))

@@ -85,6 +85,10 @@ def test_a_class_that_outgrows_its_declaration_delays_newcomers_but_never_bars_t
         farm.complete(100, 300, kind="a")
     tasks = [farm.submit(100, kind="a") for _ in range(4)]
     assert len(farm.pool.active()) == 1
+    honest = farm.queue(200, priority=1)
+    farm.step()
+    assert honest.state is State.RUNNING
+    farm.end(honest)
     farm.step(25)
     assert all(task.reserved == 100 * MIB for task in tasks)
 

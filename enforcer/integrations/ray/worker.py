@@ -16,7 +16,7 @@ from enforcer.client.client import submission
 from enforcer.integrations.ray import errors
 from enforcer.kernel.process import private_bytes
 from enforcer.policy.causes import OFFENCES
-from enforcer.policy.sizing import IMPLAUSIBLE
+from enforcer.policy.model import IMPLAUSIBLE
 from enforcer.protocol import MOST_NAME
 from enforcer.units import MIB
 
