@@ -5,7 +5,7 @@ PYTEST = pytest -p no:cacheprovider -p no:hypothesispytest --timeout=300 --color
 # Debian packages. Any that are missing are installed, with sudo if need be.
 TO_BUILD = clang gcc libc6-dev libbpf-dev python3-venv
 FOR_GUESTS = qemu-system-x86 busybox-static cpio e2fsprogs kmod xz-utils debian-archive-keyring
-TO_TEST = blender bpftool procps systemd util-linux time libmunge2 slurm-wlm-basic-plugins \
+TO_TEST = blender bpftool systemd util-linux time libmunge2 slurm-wlm-basic-plugins \
 	python3-bpfcc $(FOR_THE_DEB)
 FOR_THE_DEB = python3-cffi-backend python3-click python3-prometheus-client python3-psutil \
 	python3-pyroute2 python3-tqdm

@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,8 @@ def govern(shared_daemon, here, request):
         if request.node.failed:
             print(daemon.log()[-6000:])
             for pid in processes("hog") + processes("enforcer") + processes("sleep"):
-                os.kill(pid, signal.SIGKILL)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         if request.node.failed or start.spoiled:
             daemon.stop()
         if request.node.failed:

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from enforcer.client import Client, NoDaemon
@@ -42,8 +43,14 @@ def task_cgroups():
 
 
 def processes(name):
-    found = subprocess.run(["pgrep", "-x", name], capture_output=True, text=True).stdout
-    return [int(pid) for pid in found.split()]
+    """Those that are alive."""
+    found = []
+    for pid in sorted(int(each) for each in os.listdir("/proc") if each.isdigit()):
+        with suppress(OSError):
+            status = Path(f"/proc/{pid}/status").read_text()
+            if status.startswith(f"Name:\t{name}\n") and "State:\tZ" not in status:
+                found.append(pid)
+    return found
 
 
 def as_user(uid):

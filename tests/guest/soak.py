@@ -33,7 +33,7 @@ def vitals(daemon):
 
 def main(count=10_000):
     os.chdir("/run/disk")
-    daemon = Daemon("soak").start('[pool.default]\ncapacity = "300M"')
+    daemon = Daemon("/run/disk/soak").start('[pool.default]\ncapacity = "300M"')
     chance, outcomes, seen, began = random.Random(1), Counter(), [], time.monotonic()
     with Client() as client:
         for checkpoint in range(1, CHECKPOINTS + 1):

@@ -73,7 +73,7 @@ def test_without_the_daemon_nothing_is_held_back_and_the_last_line_holds(govern,
     until(lambda: not held_back(), 2)
     until(Path("grown").exists, 5)
     Path("go").touch()
-    until(lambda: not [p for p in processes("sleep") if Path(f"/proc/{p}/cmdline").read_text()])
+    until(lambda: not processes("sleep"))
     assert not Path("next").exists()
 
     if number == signal.SIGSTOP:

@@ -49,7 +49,7 @@ def test_failures_to_start_read_as_in_a_shell(govern):
 def test_leftovers_end_with_the_command(govern):
     govern()
     Run("-- sh -c 'setsid sleep 600 & echo started'").ends(0)
-    assert not [pid for pid in processes("sleep") if Path(f"/proc/{pid}/cmdline").read_text()]
+    assert not processes("sleep")
 
 
 def test_a_terminal_and_one_ctrl_c_reach_the_command(govern):
