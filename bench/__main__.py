@@ -3,11 +3,11 @@
 import os
 import sys
 
-from bench import overhead, ray_incidents, reaction, replay, scale
+from bench import overhead, ray_incidents, reaction, replay
 from enforcer.cli.table import table
 
 DEFAULT = [reaction.breach, reaction.victims, overhead.growth, overhead.footprint]
-DEFAULT += [overhead.execs, scale.starting, scale.thousand, ray_incidents.ray_incidents]
+DEFAULT += [overhead.execs, ray_incidents.ray_incidents]
 MEASURES = {measure.__name__: measure for measure in (*DEFAULT, replay.replay)}
 
 if not os.environ.get("ENFORCER_GUEST"):

@@ -86,10 +86,11 @@ class Reconciler:
                 names = {entry.name for entry in os.scandir(group.cgroup.path) if entry.is_dir()}
                 for name in names - controller.handles.keys() - self._lifecycle.removing:
                     self._take_back(group, Cgroup(f"{group.cgroup.path}/{name}"))
-        self._to_check = self._to_check or list(controller.handles)
+        live = [task_id for task_id in self._to_check if task_id in controller.handles]
+        self._to_check = live or list(controller.handles)
         for _ in range(min(SPOT_CHECKS, len(self._to_check))):
-            handle = controller.handles.get(self._to_check.pop())
-            if handle and (cage := handle.cage) and handle.task.state in ACTIVE:
+            handle = controller.handles[self._to_check.pop()]
+            if (cage := handle.cage) and handle.task.state in ACTIVE:
                 with unless_gone():
                     if cage.high.differs():
                         log.repair("memory.high was changed", task=handle.task.id)
