@@ -54,7 +54,8 @@ def test_leftovers_end_with_the_command(govern):
 
 def test_a_terminal_and_one_ctrl_c_reach_the_command(govern):
     govern()
-    script = 'trap "echo caught" INT; test -t 0 && echo ready; read x; sleep 1; echo bye; exit 3'
+    script = 'trap "echo caught; go=1" INT; test -t 0 && echo ready'
+    script += '; until [ "$go" ]; do sleep 0.1; done; sleep 1; echo bye; exit 3'
     pid, terminal = pty.fork()
     if not pid:
         os.execvp("enforcer", ["enforcer", "run", "--", "sh", "-c", script])
