@@ -56,6 +56,9 @@ bench: ready
 	$(INSTALL) --unpack $(PEERS)
 	$(INSTALL) $(FOR_GUESTS)
 	$(VM) --timeout 7200 --systemd -- python -m bench $(ONLY)
+	[ -n "$(ONLY)" ] || for manager in monitor enforcer; do \
+		$(VM) --memory 3072 -- python -m bench ray_incidents=$$manager || exit; \
+	done
 
 demo: ready
 	@if grep -qsw memory /sys/fs/cgroup/cgroup.controllers; then \

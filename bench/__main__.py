@@ -7,8 +7,9 @@ from bench import overhead, ray_incidents, reaction, replay
 from enforcer.cli.table import table
 
 DEFAULT = [reaction.breach, reaction.victims, overhead.growth, overhead.footprint]
-DEFAULT += [overhead.execs, ray_incidents.ray_incidents]
-MEASURES = {measure.__name__: measure for measure in (*DEFAULT, replay.replay)}
+DEFAULT.append(overhead.execs)
+ON_REQUEST = [replay.replay, ray_incidents.ray_incidents]
+MEASURES = {measure.__name__: measure for measure in DEFAULT + ON_REQUEST}
 
 if not os.environ.get("ENFORCER_GUEST"):
     sys.exit("The benchmarks exhaust memory: run them with `make bench`.")

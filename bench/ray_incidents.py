@@ -1,9 +1,9 @@
-"""Two incidents on a Ray node that has the whole guest: under Ray's monitor, then enforcer."""
+"""Two incidents on a Ray node that has the whole guest: under Ray's monitor, or enforcer."""
 
 import os
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 from bench import contenders
@@ -42,20 +42,20 @@ def leak(ray):
 
 
 def tiny(ray):
-    """Actors that declare 1 KiB and use 200 MiB arrive, until there would be no room."""
+    """Actors that declare 1 KiB and use 400 MiB arrive, until there would be no room."""
 
     @ray.remote(num_cpus=0, memory=1024)
     class Tiny:
         def __init__(self):
-            self.held = b"x" * (200 * MIB)
+            self.held = b"x" * (400 * MIB)
 
         def ping(self):
             return None
 
     actors = []
-    for _ in range(available_mib() // 250 + 3):
+    for _ in range(available_mib() // 450 + 2):
         actors.append(Tiny.remote())
-        if fate(ray, actors[-1].ping.remote(), 40) == "waits":
+        if fate(ray, actors[-1].ping.remote(), 30) == "waits":
             break
     fates = [fate(ray, actor.ping.remote(), 5) for actor in actors]
     for actor in actors:
@@ -63,22 +63,20 @@ def tiny(ray):
     return fates.count("killed"), f"{fates.count('lives')} live, {fates.count('waits')} wait"
 
 
-def ray_incidents():
+def ray_incidents(manager):
+    """`manager` is "monitor" or "enforcer". Each needs a fresh guest."""
     import ray
 
     import enforcer.integrations.ray as enforced
 
     yield "MANAGER INCIDENT INNOCENT_KILLED KERNEL_KILLS PROCESSES_LEFT OUTCOME"
-    for name, init in (("Ray's monitor", ray.init), ("enforcer", enforced.init)):
-        with ExitStack() as stack:
-            if init is enforced.init:
-                stack.enter_context(contenders.enforcer(""))
-            stack.enter_context(cluster(["default"], monitor=init is ray.init))
-            init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
-            stack.callback(ray.shutdown)
-            for incident in (leak, tiny):
-                before = oom_kills()
-                innocent, outcome = incident(ray)
-                time.sleep(3)
-                figures = innocent, oom_kills() - before, len(processes("hog"))
-                yield [name, incident.__name__, *figures, outcome]
+    ours = manager == "enforcer"
+    with contenders.enforcer("") if ours else nullcontext(), cluster(["default"], monitor=not ours):
+        (enforced if ours else ray).init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
+        for incident in (leak, tiny):
+            before = oom_kills()
+            innocent, outcome = incident(ray)
+            time.sleep(3)
+            figures = innocent, oom_kills() - before, len(processes("hog"))
+            yield [manager, incident.__name__, *figures, outcome]
+        ray.shutdown()
