@@ -57,7 +57,7 @@ bench: ready
 	$(INSTALL) $(FOR_GUESTS)
 	$(VM) --timeout 7200 --systemd -- python -m bench $(ONLY)
 	[ -n "$(ONLY)" ] || for manager in monitor enforcer; do \
-		$(VM) --memory 3072 -- python -m bench ray_incidents=$$manager || exit; \
+		$(VM) --memory 4096 -- python -m bench ray_incidents=$$manager || exit; \
 	done
 
 demo: ready

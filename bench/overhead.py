@@ -8,7 +8,7 @@ from statistics import median
 from bench.contenders import enforcer, nobody
 from tests.guest.harness import CGROUPS, ROOT, figure
 
-ROUNDS, REPEATS = 5, 3
+ROUNDS, REPEATS = 3, 3
 
 
 def against(samples, baseline):

@@ -32,7 +32,7 @@ def leak(ray):
 
     for name in ("old", "new", "done"):
         Path("/run/disk", name).unlink(missing_ok=True)
-    words = "how=huge grow=100 mark=old await=new rate=60 grow=9000"
+    words = "how=huge grow=100 mark=old await=new rate=150 grow=9000"
     old = hog.options(memory=200 * MIB).remote(words)
     until(Path("/run/disk/old").exists, 200)
     new = hog.options(memory=100 * MIB).remote("grow=60 mark=new await=done")
@@ -71,7 +71,10 @@ def ray_incidents(manager):
 
     yield "MANAGER INCIDENT INNOCENT_KILLED KERNEL_KILLS PROCESSES_LEFT OUTCOME"
     ours = manager == "enforcer"
-    with contenders.enforcer("") if ours else nullcontext(), cluster(["default"], monitor=not ours):
+    with (
+        contenders.enforcer("[pool.a]") if ours else nullcontext(),
+        cluster(["a"], 3000, monitor=not ours),
+    ):
         (enforced if ours else ray).init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
         for incident in (leak, tiny):
             before = oom_kills()
