@@ -12,38 +12,12 @@ struct shared shared;
 
 #include "measure.h"
 #include "watches.h"
-
-#define SIGKILL 9
+#include "last_line.h"
 
 /* The kernel lets only GPL-compatible programs read its memory. */
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
-/* As the daemon knows the current process; 0 if it cannot see it. */
-static __always_inline __u32 own_pid(void)
-{
-	struct bpf_pidns_info seen = {};
-
-	if (!shared.pid_ns_ino)
-		return bpf_get_current_pid_tgid() >> 32;
-	bpf_get_ns_current_pid_tgid(shared.pid_ns_dev, shared.pid_ns_ino, &seen, sizeof(seen));
-	return seen.tgid;
-}
-
-static __always_inline void die(struct watch *task)
-{
-	bpf_send_signal(task->leader && task->leader == own_pid() ? task->leader_signal : SIGKILL);
-}
-
-/* Only `current` can be signalled, and a charge may come from a stranger (a loopback sender). */
-static __always_inline void die_if_doomed(void)
-{
-	struct watch *own = watch_at(slot_of_process(bpf_get_current_task()));
-
-	if (own && own->doom)
-		die(own);
-}
-
-/* Wake lines. Runs once per batch of 64 pages, or per huge page. */
+/* Wake lines, and the last line. Runs once per batch of 64 pages, or per huge page. */
 SEC("fentry/page_counter_try_charge")
 int BPF_PROG(on_charge, struct page_counter *counter, unsigned long pages)
 {
@@ -61,8 +35,11 @@ int BPF_PROG(on_charge, struct page_counter *counter, unsigned long pages)
 		return 0;
 	if (watch->kind != WATCH_TASK)
 		return add_demand(HOST_SLOT, pages); /* in our container, outside any task */
-	if (!presume(watch, pages))
+	if (!presume(watch, pages)) {
 		measure(slot, pages);
+		if (past_last_line(slot))
+			condemn(watch, slot);
+	}
 	if (watch->doom)
 		die_if_doomed();
 	return 0;
@@ -80,7 +57,8 @@ int on_tick(void *ctx)
 	return 0;
 }
 
-/* The last line. The OOM killer stands down when the process that called it is dying. */
+/* The last line again, for locked and kernel memory. The OOM killer stands down when the
+ * process that called it is dying. */
 SEC("fentry/mem_cgroup_out_of_memory")
 int on_oom(__u64 *ctx)
 {
@@ -91,9 +69,8 @@ int on_oom(__u64 *ctx)
 	if (!task || !full || task->kind != WATCH_TASK || full->kind == WATCH_TASK)
 		return 0;
 	measure(slot, 0);
-	if (task->demand > task->reserved &&
-	    __sync_val_compare_and_swap(&task->doom, DOOM_NONE, DOOM_LAST_LINE) == DOOM_NONE)
-		notify(EVENT_LAST_LINE, slot, 0);
+	if (task->demand > task->reserved)
+		condemn(task, slot);
 	if (task->doom)
 		die(task);
 	return 0;

@@ -94,7 +94,7 @@ enum cgroup_subsys_id { memory_cgrp_id };
 enum zone_type { __MAX_NR_ZONES };
 enum zone_stat_item { NR_FREE_PAGES };
 enum node_stat_item { NR_INACTIVE_FILE, NR_ACTIVE_FILE, NR_SLAB_RECLAIMABLE_B };
-enum lru_list { LRU_INACTIVE_FILE = 2, NR_LRU_LISTS = 5 };
+enum lru_list { NR_LRU_LISTS = 5 };
 
 extern const void vm_zone_stat __ksym;
 extern const void vm_node_stat __ksym;

@@ -7,6 +7,9 @@
 /* The cache of further sub-cgroups passes for demand, until the daemon looks again. */
 #define MAX_SUBTREE_STEPS 64
 
+/* The two kinds of LRU list, in the kernel's order. */
+enum pages { ANON, CACHE };
+
 #define ENUM(type, name) bpf_core_enum_value(enum type, name)
 #define OFFSET(type, field) bpf_core_field_offset(((struct type *)0)->field)
 
@@ -29,7 +32,7 @@ static __always_inline __u64 generations_of(__u64 lruvec)
 }
 
 /* Functions that are not static are verified once, however many loops call them. */
-__noinline __s64 node_cache(__u64 node)
+__noinline __s64 node_pages(__u64 node, __u64 kind)
 {
 	__u64 generations = generations_of(node + OFFSET(mem_cgroup_per_node, lruvec));
 	__u32 zones = ENUM(zone_type, __MAX_NR_ZONES);
@@ -38,22 +41,21 @@ __noinline __s64 node_cache(__u64 node)
 
 	if (zones > MAX_ZONES)
 		return 0;
-	/* From the first zone's two file lists to the last zone's, in one read. */
+	/* From the first zone's two lists to the last zone's, in one read. */
 	bpf_probe_read_kernel(counts, ((zones - 1) * NR_LRU_LISTS + 2) * sizeof(long),
-			      (long *)(node + OFFSET(mem_cgroup_per_node, lru_zone_size)) +
-				      LRU_INACTIVE_FILE);
+			      (long *)(node + OFFSET(mem_cgroup_per_node, lru_zone_size)) + 2 * kind);
 	for (int zone = 0; zone < MAX_ZONES; zone++)
 		pages += counts[zone * NR_LRU_LISTS] + counts[zone * NR_LRU_LISTS + 1];
 	for (int generation = 0; generations && generation < GENERATIONS; generation++) {
 		bpf_probe_read_kernel(counts, zones * sizeof(long),
-				      (long *)generations + (2 * generation + 1) * zones);
+				      (long *)generations + (2 * generation + kind) * zones);
 		for (int zone = 0; zone < MAX_ZONES && zone < zones; zone++)
 			pages += counts[zone];
 	}
 	return pages;
 }
 
-__noinline __s64 own_cache(__u64 memcg)
+__noinline __s64 own_pages(__u64 memcg, __u64 kind)
 {
 	__s64 pages = 0;
 
@@ -61,23 +63,23 @@ __noinline __s64 own_cache(__u64 memcg)
 		__u64 node = word_at(memcg + OFFSET(mem_cgroup, nodeinfo), i);
 
 		if (node)
-			pages += node_cache(node);
+			pages += node_pages(node, kind);
 	}
 	return pages;
 }
 
 /* LRU sizes are not hierarchical, so walk the subtree. A memcg starts with its css. */
-__noinline __s64 subtree_cache(__u64 top)
+__noinline __s64 subtree_pages(__u64 top, __u64 kind)
 {
 	__u64 children = OFFSET(cgroup_subsys_state, children);
 	__u64 sibling = OFFSET(cgroup_subsys_state, sibling);
 	__u64 parent = top, link = word_at(top + children, 0);
-	__s64 pages = own_cache(top);
+	__s64 pages = own_pages(top, kind);
 
 	for (int step = 0; step < MAX_SUBTREE_STEPS; step++) {
 		if (link != parent + children) {
 			parent = link - sibling;
-			pages += own_cache(parent);
+			pages += own_pages(parent, kind);
 			link = word_at(parent + children, 0);
 		} else if (parent != top) {
 			link = word_at(parent + sibling, 0);

@@ -25,8 +25,8 @@ struct watch {
 
 	/* Written by the daemon. A watch fires once, and is then silent until armed again. */
 	__s64 demand_line;
-	__s64 usage_line;
-	__s64 reserved;
+	__s64 usage_line; /* a pool's is its last line */
+	__s64 reserved; /* for a pool, its capacity */
 	__u64 armed;
 	__u64 doom; /* once set, each process of the task dies at its next move */
 	__u32 leader; /* the process whose end its scheduler sees, */

@@ -53,6 +53,17 @@ static __always_inline __u32 slot_of_process(__u64 task)
 	return slot_of(word_at(set + OFFSET(css_set, subsys), ENUM(cgroup_subsys_id, memory_cgrp_id)));
 }
 
+/* As the daemon knows the current process; 0 if it cannot see it. */
+static __always_inline __u32 own_pid(void)
+{
+	struct bpf_pidns_info seen = {};
+
+	if (!shared.pid_ns_ino)
+		return bpf_get_current_pid_tgid() >> 32;
+	bpf_get_ns_current_pid_tgid(shared.pid_ns_dev, shared.pid_ns_ino, &seen, sizeof(seen));
+	return seen.tgid;
+}
+
 static __always_inline void notify(__u32 kind, __u32 slot, __u32 parent)
 {
 	struct event event = { .kind = kind, .slot = slot, .parent = parent };
@@ -87,7 +98,7 @@ __noinline int measure(__u32 slot, __s64 incoming)
 	if (!task)
 		return 0;
 	usage = usage_of(task->memcg) + incoming;
-	demand = usage + swap_of(task->memcg) - subtree_cache(task->memcg);
+	demand = usage + swap_of(task->memcg) - subtree_pages(task->memcg, CACHE);
 	task->usage = usage;
 	task->unmeasured = 0;
 	if (demand > task->peak)

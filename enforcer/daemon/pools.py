@@ -12,7 +12,7 @@ from enforcer.daemon.sensor import Sensor
 from enforcer.errors import EnforcerError
 from enforcer.kernel import files
 from enforcer.kernel.cgroup import Cgroup, unless_gone
-from enforcer.policy.host import Host, Limits
+from enforcer.policy.host import Host
 from enforcer.policy.ledger import Pool
 from enforcer.units import MIB
 
@@ -50,8 +50,7 @@ class PoolGroup:
         self._workers = workers
         self._brake = Knob(cgroup, "memory.high", workers)
         self._wall = Knob(cgroup, "memory.max", workers)
-        wall = cgroup.limit("memory.max")
-        self._limits = None if wall is None else Limits(0, wall)
+        self._last_wall = cgroup.limit("memory.max")
         self._trimming = False
 
     def read(self) -> None:
@@ -67,10 +66,10 @@ class PoolGroup:
 
     def apply(self, host: Host) -> None:
         pool = self.books
-        self._limits = host.limits(pool, self._limits)
-        self._wall.set(self._limits.wall, pool.demand + pool.cache)
-        self._brake.set(self._limits.brake, pool.demand + pool.cache)
-        self.watch.arm(pool.demand, pool.demand + host.pool_room(pool))
+        base, brake, last_line, self._last_wall = host.limits(pool, self._last_wall)
+        self._wall.set(self._last_wall, pool.demand + pool.cache)
+        self._brake.set(brake, pool.demand + pool.cache)
+        self.watch.arm(pool.demand, pool.demand + host.pool_room(pool), last_line, base)
 
     def forget(self) -> None:
         self._brake.forget()

@@ -9,9 +9,13 @@ from enforcer.units import GIB, MIB, UNLIMITED
 
 
 class Limits(NamedTuple):
+    #: The capacity, or more while promises or use stand above that.
+    base: int
     #: memory.high: trims cache, and slows tasks down if a recall is late.
     brake: int
-    #: memory.max: the last line.
+    #: Where a borrower is killed in the kernel, while lenders still have room.
+    last_line: int
+    #: memory.max.
     wall: int
 
 
@@ -94,18 +98,18 @@ class Host:
         deficit = self.deficit - spared
         return -deficit if deficit < 0 else self.eviction_margin - deficit
 
-    def limits(self, pool: Pool, now: Limits | None) -> Limits:
+    def limits(self, pool: Pool, wall: int | None) -> Limits:
         """Promised memory is never walled off, and the wall never closes in on what is in use."""
         if pool.observed:
-            return Limits(UNLIMITED, UNLIMITED)
+            return Limits(*[UNLIMITED] * 4)
         base = max(
             pool.capacity + self.tolerance(pool), min(pool.demand, pool.booked + pool.unowned)
         )
         if not pool.host_bound:
             base = max(base, pool.reserved + pool.immovable_bytes() + pool.unowned)
-        if now is not None:
-            standing = now.wall - self.headroom
+        if wall is not None:
+            standing = wall - self.headroom
             base = max(base, min(standing, pool.demand))
             if abs(base - standing) < self.headroom // 8:
                 base = standing
-        return Limits(base + self.headroom // 2, base + self.headroom)
+        return Limits(*(base + self.headroom * quarters // 4 for quarters in (0, 2, 3, 4)))

@@ -88,6 +88,28 @@ def test_without_the_daemon_nothing_is_held_back_and_the_last_line_holds(govern,
     grower.ends(0)
 
 
+def test_the_last_line_leaves_room_for_a_lender_that_keeps_charging(govern, client):
+    daemon = govern(capacity=600)
+    busy = "hog how=huge grow=400 hold & until [ -e done ]; do hog grow=2; done"
+    honest = Run(f"--name honest --memory 500M -- sh -c '{busy}'")
+    daemon.task("honest", 400)
+    runaways = [
+        client.submit(["hog", f"await=go{n}", f"how={how}", "grow=1000"], memory="8M")
+        for n, how in enumerate(["populate", "small", "huge", "shared"] * 2)
+    ]
+    pids = [client.wait(task, "running").pid for task in runaways]
+    until(guard_is_up)
+    daemon.stop(signal.SIGKILL)
+    until(lambda: not held_back())
+    for n, pid in enumerate(pids):
+        Path(f"go{n}").touch()
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    daemon.start()
+    assert {client.wait(task).cause for task in runaways} == {"last_line"}
+    Path("done").touch()
+    honest.ends(0)
+
+
 @pytest.mark.kernel_may_kill
 def test_with_the_daemon_dead_even_the_kernel_takes_the_borrower(govern):
     daemon = govern(capacity=800)

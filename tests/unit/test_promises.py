@@ -119,7 +119,8 @@ class Promises(RuleBasedStateMachine):
         for task in self.among(*ACTIVE):
             assert task.marked == (task.over > 0)
         limits = host.limits(self.pool, None)
-        assert limits.wall > limits.brake > min(self.pool.demand, self.pool.reserved)
+        assert limits.wall > limits.last_line > limits.brake > limits.base
+        assert limits.base >= min(self.pool.demand, self.pool.reserved)
 
     @invariant()
     def nothing_waits_past_its_deadline(self):
