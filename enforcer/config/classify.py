@@ -1,56 +1,21 @@
 """Turns what a client asks for into a request to the policy, by the limit files' classes."""
 
-import os
-import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from enforcer.config.model import Config, Match, TaskClass
+from enforcer.config.tool import script_of, tool_of
 from enforcer.config.values import suggest
 from enforcer.errors import Refused
 from enforcer.policy.model import Request
 from enforcer.protocol import Submission
 from enforcer.units import UNLIMITED, parse_reservation, parse_size, quoted
 
-_WRAPPERS = {"env", "nice", "ionice", "nohup", "time", "timeout", "exec", "stdbuf", "setsid"}
-_WRAPPERS |= {"taskset", "chrt", "numactl"}
-_PREAMBLE = {"cd", "set", "export", "source", ".", "module", "mkdir", "trap", "ulimit", "[", "test"}
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
-_SCRIPTED = re.compile(r"(python|perl|ruby|node|Rscript|java|julia|(ba|da|z|k)?sh)[0-9.]*")
-
 
 class User(NamedTuple):
     uid: int
     name: str
-
-
-def _script_of(command: list[str]) -> str | None:
-    """The text in `sh -c TEXT`."""
-    shell = len(command) > 2 and os.path.basename(command[0]) in _SHELLS
-    return command[2] if shell and re.fullmatch(r"-[a-z]*c", command[1]) else None
-
-
-def tool_of(command: list[str]) -> list[str]:
-    """The tool and its subcommand, script or module: what tasks of one class have in common."""
-    words, wrapped = command, False
-    while words and (
-        re.match(r"\w+=", words[0])
-        or os.path.basename(words[0]) in _WRAPPERS
-        or (wrapped and re.fullmatch(r"-.*|[0-9][0-9.,-]*[smhd]?", words[0]))
-    ):
-        words, wrapped = words[1:], True
-    if (text := _script_of(words)) is not None:
-        steps = (step.split() for step in re.split(r"[;&|()\n]", re.sub("[\"']", "", text)))
-        tools = (tool_of(step) for step in steps if step and step[0] not in _PREAMBLE)
-        return next((tool for tool in tools if tool != ["task"]), ["task"])
-    if not words:
-        return ["task"]
-    tool, rest = os.path.basename(words[0]) or "task", words[1:]
-    if _SCRIPTED.fullmatch(tool):
-        script = next((word for word in rest if not word.startswith("-")), "")
-        return [tool, os.path.basename(script)] if re.fullmatch(r"[\w./-]+", script) else [tool]
-    return [tool, rest[0]] if rest and re.fullmatch(r"[A-Za-z][A-Za-z_-]*", rest[0]) else [tool]
 
 
 def any_match(patterns: Iterable[str], *texts: str) -> bool:
@@ -62,8 +27,8 @@ def _open_to(match: Match, user: User) -> bool:
 
 
 def matches(match: Match, user: User, command: list[str], env: Mapping[str, str]) -> bool:
-    tool = tool_of(command) if match.command else [""]
-    spellings = (_script_of(command) or " ".join(command), tool[0], " ".join(tool))
+    tool = tool_of(command) if match.command else ("",)
+    spellings = (script_of(command) or " ".join(command), tool[0], " ".join(tool))
     return (
         _open_to(match, user)
         and (not match.command or any_match(match.command, *spellings))
@@ -95,7 +60,7 @@ def request_for(
 ) -> Request:
     """Percentages are of the pool, whose largest possible size is in `ceilings`."""
     rule = class_of(config, asked, user)
-    pool = asked.pool or rule.pool or ("default" if "default" in ceilings else next(iter(ceilings)))
+    pool = asked.pool or rule.pool or config.default_pool
     if pool not in ceilings:
         raise Refused(f"there is no pool {quoted(pool)}", suggest(pool, ceilings))
     whole = ceilings[pool]

@@ -2,7 +2,7 @@
 
 import signal
 
-from enforcer.config.load import HOOKS
+from enforcer.config.keys import HOOKS
 from enforcer.config.model import AdoptRule, Config, Match, TaskClass
 from enforcer.units import format_duration, format_size, printable
 
@@ -35,6 +35,7 @@ def _adopt_line(rule: AdoptRule) -> str:
         "memory": rule.memory,
         "class": rule.kind,
         "for": rule.scheduler,
+        **{key: getattr(rule, key) for key in ("members", "pool", "task", "user")},
     }
     parts = [f"{key} {value}" for key, value in said.items() if value]
     return ", ".join(parts + _conditions(rule.match))
@@ -43,9 +44,12 @@ def _adopt_line(rule: AdoptRule) -> str:
 def describe(config: Config) -> list[str]:
     rules, settings = config.rules, config.settings
     outside = "kill the process that grew" if rules.kill_outside else "evict tasks"
+    mode = "observe: nothing is limited or killed" if config.observes("") else "enforce"
+    if others := [c.name for c in config.classes if config.observes(c.name) != config.observes("")]:
+        mode += f", except in class {', '.join(others)}"
     lines = [
         f"limit files: {', '.join(config.files) or 'none, so the defaults hold'}",
-        f"mode: {'observe: nothing is limited or killed' if config.observes('') else 'enforce'}",
+        f"mode: {mode}",
         f"floor: {'5%, from 128M to 4G' if rules.floor is None else rules.floor}",
         *(
             f"pool {name}: {size or 'all the host can spare'}"

@@ -3,148 +3,30 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 from enforcer.config import values
+from enforcer.config.keys import (
+    DEFAULT_KEYS,
+    LISTS,
+    POOL_KEYS,
+    SECTIONS,
+    as_table,
+    at,
+    known_items,
+    read_keys,
+)
 from enforcer.config.model import AdoptRule, Config, Match, Settings, TaskClass
 from enforcer.errors import EnforcerError
 from enforcer.policy.model import Rules
-from enforcer.units import KIB, Size, parse_duration, parse_size, printable
+from enforcer.units import KIB, Size, printable
 
 DEFAULT_FILE = "/etc/enforcer/enforcer.toml"
 MOST_BYTES = 256 * KIB
 MOST_FILES = 256
 MOST_POOLS = 64
-HOOKS = ("warning", "kill", "stuck", "host_full", "host_free")
-
-#: For each key, the field that it sets and how its value is read.
-Keys = Mapping[str, tuple[str, values.Reader]]
-
-SECTIONS: dict[str, Keys] = {
-    "host": {
-        "floor": ("floor", parse_size),
-        "kill_attempts": ("kill_attempts", values.integer(1, 100)),
-        "kill_window": ("kill_window_s", values.positive_duration),
-        "max_freeze": ("max_freeze_s", parse_duration),
-        "outside": ("kill_outside", values.choice(evict=False, kill=True)),
-        "protect": ("protect", values.patterns),
-        "cgroup": ("cgroup", values.path),
-        "bpf": ("bpf", values.switch),
-        "mode": ("observe", values.mode),
-        "leak_window": ("leak_window_s", values.positive_duration),
-    },
-    "users": {
-        "max_priority": ("max_priority", values.priority),
-        "max_reserved": ("user_cap", values.optional_size),
-    },
-    "hooks": {
-        **{name: (f"on_{name}", values.text) for name in HOOKS},
-        "timeout": ("hook_timeout_s", values.positive_duration),
-    },
-    "queue": {"ageing": ("ageing_s", values.positive_duration)},
-    "sizing": {
-        "cold_start": ("cold_start", values.fixed_size),
-        "minimum": ("minimum", values.fixed_size),
-        "retry_factor": ("retry_factor", values.factor),
-        "retry_step": ("retry_step", values.fixed_size),
-    },
-    "history": {
-        "path": ("history_path", values.path),
-        "keep": ("keep_s", values.positive_duration),
-        "keep_attempts": ("keep_attempts", values.integer(1, 10**9)),
-    },
-}
-POOL_KEYS: Keys = {"capacity": ("capacity", values.optional_size)}
-DEFAULT_KEYS: Keys = {
-    "pool": ("pool", values.name),
-    "memory": ("memory", values.optional_size),
-    "max": ("max", values.optional_size),
-    "overboard": ("overboard", values.overboard),
-    "priority": ("priority", values.priority),
-    "swap": ("swap", parse_size),
-    "stop_signal": ("stop_signal", values.signal_number),
-    "grace": ("grace_s", parse_duration),
-    "mode": ("observe", values.mode),
-}
-
-
-def _environment(value: object) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    return tuple((key, values.patterns(each)) for key, each in _table(value).items())
-
-
-MATCH_KEYS: Keys = {
-    "user": ("user", values.patterns),
-    "command": ("command", values.patterns),
-    "env": ("env", _environment),
-}
-CLASS_KEYS: Keys = {
-    "name": ("name", values.name),
-    "match": (
-        "match",
-        lambda value: _read(value, {**MATCH_KEYS, "class": ("kind", values.patterns)}),
-    ),
-    **DEFAULT_KEYS,
-}
-ADOPT_MATCH_KEYS: Keys = {
-    **MATCH_KEYS,
-    "parent": ("parent", values.patterns),
-    "unit": ("unit", values.patterns),
-}
-ADOPT_KEYS: Keys = {
-    "name": ("name", values.name),
-    "match": ("match", lambda value: _read(value, ADOPT_MATCH_KEYS)),
-    "scheduler": ("scheduler", values.choice(opencue="opencue", slurm="slurm")),
-    "pool": ("pool", values.name),
-    "memory": ("memory", values.size_template),
-    "class": ("kind", values.template),
-    "task": ("task", values.template),
-    "user": ("user", values.template),
-    "in_place": ("in_place", values.path),
-    "members": ("members", values.text),
-}
-LISTS = {"class": CLASS_KEYS, "adopt": ADOPT_KEYS}
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except EnforcerError as error:
-        raise EnforcerError(f"{printable(place[:300])}: {error.problem}", error.fix) from None
-
-
-def _table(value: object) -> dict[str, object]:
-    if not isinstance(value, dict):
-        raise EnforcerError("a table of keys is expected", "write [name], then key = value lines")
-    return value
-
-
-def _known(table: object, known: Mapping[str, object]) -> Iterator[tuple[str, object]]:
-    """A table's items, whatever the letter case of their keys."""
-    seen = set()
-    for spelling, value in _table(table).items():
-        key = spelling.strip().lower().replace("-", "_")
-        with _at(spelling):
-            if key not in known:
-                homes = {**SECTIONS, "defaults": DEFAULT_KEYS, "pool.NAME": POOL_KEYS}
-                home = next((name for name, keys in homes.items() if key in keys), None)
-                fix = f"move it under [{home}]" if home else values.suggest(key, known)
-                raise EnforcerError("unknown key", fix)
-            if key in seen:
-                raise EnforcerError("given twice, in different spellings", "remove one")
-        seen.add(key)
-        yield key, value
-
-
-def _read(table: object, keys: Keys) -> dict[str, Any]:
-    read = {}
-    for key, value in _known(table, keys):
-        with _at(key):
-            read[keys[key][0]] = keys[key][1](value)
-    return read
 
 
 class Draft:
@@ -160,26 +42,26 @@ class Draft:
 
     def add(self, path: str, content: bytes) -> None:
         self._files.append(path)
-        with _at(path):
+        with at(path):
             sections = {**SECTIONS, **LISTS, "pool": None, "defaults": None}
-            for section, value in _known(_parse(content), sections):
-                with _at(f"[[{section}]]" if section in LISTS else f"[{section}]"):
+            for section, value in known_items(_parse(content), sections):
+                with at(f"[[{section}]]" if section in LISTS else f"[{section}]"):
                     self._add_section(path, section, value)
 
     def _add_section(self, path: str, section: str, value: object) -> None:
         if section in SECTIONS:
-            self._host |= _read(value, SECTIONS[section])
+            self._host |= read_keys(value, SECTIONS[section])
         elif section == "defaults":
-            self._defaults |= _read(value, DEFAULT_KEYS)
+            self._defaults |= read_keys(value, DEFAULT_KEYS)
             self._places["class", ""] = f"{path}: [defaults]"
         elif section == "pool":
-            for name, table in _table(value).items():
-                with _at(name):
+            for name, table in as_table(value).items():
+                with at(name):
                     if not isinstance(table, dict):
                         raise EnforcerError("the pool has no name", "write [pool.default]")
                     name = "default" if name.lower() == "default" else values.name(name)
                     earlier = self._pools.get(name)
-                    self._pools[name] = _read(table, POOL_KEYS).get("capacity", earlier)
+                    self._pools[name] = read_keys(table, POOL_KEYS).get("capacity", earlier)
             if len(self._pools) > MOST_POOLS:
                 raise EnforcerError(f"more than {MOST_POOLS} pools", "merge some")
         elif not isinstance(value, list):
@@ -190,8 +72,8 @@ class Draft:
     def _add_list(self, path: str, section: str, tables: list[object]) -> None:
         here = set()
         for number, table in enumerate(tables, 1):
-            with _at(str(_table(table).get("name", f"number {number}"))):
-                read = _read(table, LISTS[section])
+            with at(str(as_table(table).get("name", f"number {number}"))):
+                read = read_keys(table, LISTS[section])
                 if "name" not in read:
                     raise EnforcerError("it has no name", 'add name = "..."')
                 if (name := read["name"]) in here:
@@ -210,13 +92,19 @@ class Draft:
             TaskClass(**self._defaults | read) for read in self._lists["class"].values()
         )
         for each in (defaults, *classes):
-            with _at(self._places.get(("class", each.name), "")):
+            with at(self._places.get(("class", each.name), "")):
                 _check_pool(each.pool, pools)
-                if each.memory and each.max and 0 < each.max.fixed < each.memory.fixed:
+                own = self._lists["class"].get(each.name, self._defaults)
+                if (
+                    "memory" in own
+                    and each.memory
+                    and each.max
+                    and 0 < each.max.fixed < each.memory.fixed
+                ):
                     raise EnforcerError("memory: above max", "lower memory, or raise max")
         adopt = tuple(AdoptRule(**read) for read in self._lists["adopt"].values())
         for rule in adopt:
-            with _at(self._places["adopt", rule.name]):
+            with at(self._places["adopt", rule.name]):
                 _check_pool(rule.pool, pools)
                 if not (rule.match or rule.in_place):
                     raise EnforcerError("it would adopt every process", "add a match or in_place")

@@ -84,6 +84,12 @@ class Config:
     #: Observe everything, whatever the files say.
     dry_run: bool = False
 
+    @property
+    def default_pool(self) -> str:
+        return self.defaults.pool or (
+            "default" if "default" in self.pools else next(iter(self.pools))
+        )
+
     def observes(self, class_name: str) -> bool:
         own = next(
             (each for each in self.classes if each.name == class_name), self.defaults

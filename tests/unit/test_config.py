@@ -7,6 +7,7 @@ import pytest
 
 from enforcer.config import classify
 from enforcer.config.load import load
+from enforcer.config.tool import tool_of
 from enforcer.errors import EnforcerError
 from enforcer.protocol import Submission
 from enforcer.units import GIB, MIB, Size, parse_duration, parse_size
@@ -122,6 +123,12 @@ def test_overboard_is_off_at_minus_one(read, off):
     assert read(f"[defaults]\noverboard = {off}").defaults.overboard is None
 
 
+def test_a_class_may_set_a_max_under_the_memory_that_it_inherits(read):
+    config = read('[defaults]\nmemory = "4G"\n[[class]]\nname = "a"\nmax = "1G"')
+    asked, user = Submission([], {}, kind="a"), classify.User(7, "ann")
+    assert classify.request_for(config, asked, user, {"default": 48 * GIB}).memory == GIB
+
+
 def test_the_shipped_file_shows_the_true_defaults(read):
     shipped = (ROOT / "cgroups/enforcer.toml").read_text().partition("# A class takes")[0]
     spelled_out = read(re.sub(r"(?m)^# (?!floor)(\w+ = )", r"\1", shipped))
@@ -151,8 +158,15 @@ def test_a_class_is_chosen_by_name_or_by_match_and_fills_in_the_request(read):
         (["sh", "-c", "hog; echo ok"], "hog"),
         (["nice", "-n", "10", "timeout", "1h", "blender", "-b"], "blender"),
         (["sh", "-c", "OUT=/x; [ -f x ] || bwa mem"], "bwa mem"),
+        (["sh", "-c", "cd /x >/dev/null 2>&1 && bwa mem"], "bwa mem"),
+        (["sh", "-c", "for f in a b; do bwa mem $f; done"], "bwa mem"),
+        (["sh", "-c", "if [ -f x ]; then bwa mem; fi"], "bwa mem"),
+        (["sh", "-c", "# don't\nrm -f o\nX='a b' T=$(date +%s) bwa mem 'cut sh"], "bwa mem"),
+        (["bash", "-euo", "pipefail", "-c", "timeout -s KILL 1h blender"], "blender"),
+        (["bash", "-e", "job.sh", "-c", "x"], "bash job.sh"),
+        (["python3.11", "-W", "ignore", "train.py"], "python3.11 train.py"),
         ([], "task"),
     ],
 )
 def test_the_default_class_is_the_tool_and_its_subcommand(command, kind):
-    assert " ".join(classify.tool_of(command)) == kind
+    assert " ".join(tool_of(command)) == kind

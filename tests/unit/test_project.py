@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.config.load import ADOPT_KEYS, CLASS_KEYS, SECTIONS, Draft
+from enforcer.config.keys import ADOPT_KEYS, CLASS_KEYS, SECTIONS
+from enforcer.config.load import Draft
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
