@@ -1,17 +1,11 @@
 """Looks at a host for whatever would weaken or fight enforcer."""
 
-import io
-import json
 import os
 import re
-import subprocess
-import sys
-import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
@@ -42,7 +36,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def _status() -> Message | None:
+def daemon_status() -> Message | None:
     with suppress(EnforcerError):
         return Client(patience_s=5).inspect()
     return None
@@ -128,7 +122,7 @@ def _rivals() -> Iterator[Finding]:
 
 
 def examine(config: str | None) -> list[Finding]:
-    status, cgroups = _status(), _cgroups()
+    status, cgroups = daemon_status(), _cgroups()
     usable = cgroups.level == "ok"
     findings = [*_kernel(), cgroups, _tier(status, usable), _swap(usable)]
     try:
@@ -140,29 +134,3 @@ def examine(config: str | None) -> list[Finding]:
     else:
         findings.append(Finding("warn", "daemon", "does not answer", "systemctl start enforcer"))
     return findings + (list(dict.fromkeys(_rivals())) or [Finding("ok", "other killers", "none")])
-
-
-def write_bundle(target: IO[bytes], findings: list[Finding], config: str | None) -> None:
-    """Without environments, and without command lines, which can hold them."""
-    status = json.loads(
-        json.dumps(_status()), object_hook=lambda o: {k: v for k, v in o.items() if k != "command"}
-    )
-    parts = {
-        "version": f"enforcer {version('enforcer')}\nPython {sys.version}\n".encode(),
-        "doctor.json": json.dumps([each._asdict() for each in findings], indent=1).encode(),
-        "inspect.json": json.dumps(status, indent=1).encode(),
-    }
-    paths = ["/proc/version", "/proc/meminfo", "/proc/vmstat", "/proc/swaps", "/etc/os-release"]
-    with suppress(EnforcerError):
-        paths += load(config).files
-    for path in paths:
-        with suppress(OSError):
-            parts[os.path.abspath(path).lstrip("/")] = Path(path).read_bytes()
-    with suppress(OSError, subprocess.TimeoutExpired):
-        journal = ["journalctl", "--no-pager", "--unit=enforcer", "--lines=2000"]
-        parts["log"] = subprocess.run(journal, capture_output=True, timeout=30).stdout
-    with tarfile.open(fileobj=target, mode="w:gz") as archive:
-        for name, content in parts.items():
-            entry = tarfile.TarInfo(f"enforcer-doctor/{name}")
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content))

@@ -44,8 +44,7 @@ def reason(receipt: Message) -> str:
     )
 
 
-def explain(receipt: Message) -> str:
-    """For a receipt that has a verdict, or one that was held back."""
+def _lines(receipt: Message) -> list[str]:
     verdict = receipt["verdict"] or receipt["would_be"]
     cause, more = verdict["cause"], verdict["next_memory_bytes"]
     fate = "killed" if cause in OFFENCES else "evicted" if cause in EVICTIONS else "stopped"
@@ -77,7 +76,17 @@ def explain(receipt: Message) -> str:
         lines.append("  it did nothing wrong: run it again with the same --memory")
     elif cause == Cause.TIMEOUT:
         lines.append("  try a longer --wait, or less --memory")
-    return "\n".join(_fold(printable(line)) for line in lines)
+    return [printable(line) for line in lines]
+
+
+def explain(receipt: Message) -> str:
+    """For a receipt that has a verdict, or one that was held back."""
+    return "\n".join(map(_fold, _lines(receipt)))
+
+
+def on_one_line(receipt: Message) -> str:
+    title, *facts = _lines(receipt)
+    return f"{title} {'; '.join(fact.strip() for fact in facts)}"
 
 
 def _fold(line: str) -> str:

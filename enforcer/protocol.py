@@ -13,6 +13,10 @@ MOST_REQUEST_BYTES = 32 * KIB
 MOST_NAME = 128
 MOST_PRIORITY = 1000
 DEFAULT_WAIT_S = 3600.0
+#: The most of the history that one reply holds.
+MOST_ROWS = 5000
+#: How a refusal begins that is worth trying again.
+TOO_MANY_TASKS = "too many tasks"
 
 Message = dict[str, Any]
 

@@ -2,7 +2,8 @@ groups:
   - name: enforcer
     rules:
       - alert: EnforcerDown
-        expr: enforcer_up == 0
+        # The second half is for when the exporter itself is down.
+        expr: enforcer_up == 0 or (up == 0 and max_over_time(enforcer_up[1d]))
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "No daemon answers on {{ $labels.instance }}: max and the floor are not enforced."}
@@ -30,6 +31,8 @@ groups:
       - alert: EnforcerFaults
         expr: >-
           increase(enforcer_internal_errors_total[10m]) + increase(enforcer_history_errors_total[10m])
-          + increase(enforcer_hooks_failed_total[10m]) + increase(enforcer_reloads_refused_total[10m]) > 0
+          + increase(enforcer_hooks_failed_total[10m]) + increase(enforcer_reloads_refused_total[10m])
+          + increase(enforcer_hooks_dropped_total[10m]) + increase(enforcer_history_dropped_total[10m])
+          + increase(enforcer_adoptions_refused_total[10m]) > 0
         labels: {severity: warning}
         annotations: {summary: "The daemon on {{ $labels.instance }} has logged errors."}

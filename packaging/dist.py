@@ -27,7 +27,7 @@ COMPLETIONS = {
 }
 #: A private directory serves any Python from 3.11 on, on any distribution.
 LIBRARY = "usr/share/enforcer"
-LAUNCHER = f"""#!/usr/bin/python3 -s
+LAUNCHER = f"""#!/usr/bin/python3 -I
 import sys
 
 sys.path.insert(0, "/{LIBRARY}")
@@ -46,7 +46,7 @@ def put(path, content, mode=0o644):
 
 def filled(template):
     values = {"VERSION": PROJECT["version"], "SUMMARY": PROJECT["description"]}
-    values |= {"MAINTAINER": MAINTAINER, "DATE": formatdate(usegmt=False).replace("-0000", "+0000")}
+    values |= {"MAINTAINER": MAINTAINER, "DATE": formatdate(localtime=True)}
     text = (HERE / template).read_text()
     for key, value in values.items():
         text = text.replace(f"@{key}@", value)

@@ -14,6 +14,7 @@ from enforcer.client.client import Client, Options, submission
 from enforcer.client.task import Task
 from enforcer.errors import NoDaemon, Refused
 from enforcer.policy.causes import Attempts
+from enforcer.protocol import TOO_MANY_TASKS
 
 #: How many lines the daemon gets to choose among, beyond those running.
 LOOK_AHEAD = 512
@@ -91,7 +92,7 @@ class Runner:
         except NoDaemon:
             self.stopping = True
         except Refused as error:
-            if error.problem.startswith("too many tasks"):
+            if error.problem.startswith(TOO_MANY_TASKS):
                 self._retry_at = time.monotonic() + 0.5
                 self._pending.appendleft(job)
             else:

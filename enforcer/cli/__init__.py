@@ -28,10 +28,16 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             raise SystemExit(130) from None
-        except EnforcerError as error:
+        except BrokenPipeError:
+            raise
+        except click.ClickException as error:
+            error.show()
+            status = error.exit_code
+        except (EnforcerError, OSError) as error:
             click.echo(f"enforcer: {error}", err=True)
-            # A command's own statuses must not be mistaken for ours.
-            raise SystemExit(125 if ctx.invoked_subcommand in ("run", "batch") else 1) from None
+            status = 1
+        # A command's own statuses must not be mistaken for ours.
+        raise SystemExit(125 if ctx.invoked_subcommand in ("run", "batch") else status)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

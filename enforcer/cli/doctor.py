@@ -18,10 +18,12 @@ from enforcer.units import printable
 def command(bundle: IO[bytes] | None, config: str | None, as_json: bool) -> None:
     """Check this host, and say how to fix what is wrong. Exits with 1 if anything fails."""
     from enforcer import doctor
+    from enforcer.bundle import write_bundle
 
     findings = doctor.examine(config)
     if bundle:
-        doctor.write_bundle(bundle, findings, config)
+        write_bundle(bundle, findings, config)
+        bundle.flush()
     if as_json:
         click.echo(json.dumps([each._asdict() for each in findings]))
     for each in () if as_json else findings:

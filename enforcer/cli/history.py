@@ -1,8 +1,10 @@
 """enforcer history"""
 
+import gzip
 import json
 import time
-from typing import IO
+from collections.abc import Iterator
+from itertools import chain, islice
 
 import click
 
@@ -23,13 +25,21 @@ def _row(attempt: Message) -> list[str]:
     return [*who, outcome, *sizes, *times]
 
 
+def _export(tasks: Iterator[Message], path: str) -> None:
+    # A query that fails must leave an earlier export as it was.
+    first = list(islice(tasks, 1))
+    with gzip.open(path, "wt") if path.endswith(".gz") else click.open_file(path, "w") as file:
+        file.writelines(json.dumps(task) + "\n" for task in chain(first, tasks))
+        file.flush()
+
+
 @click.command()
 @click.option("--user", help="By name or uid.")
 @click.option("--class", "kind", metavar="C")
 @click.option("--outcome", type=click.Choice(["finished", *map(str, Cause)]), metavar="OUTCOME")
 @click.option("--since", type=DURATION, help="Only attempts that ended within this time.")
 @click.option("--last", type=click.IntRange(1), metavar="N", help="[default: 20; all for --export]")
-@click.option("--export", type=click.File("w"), help="Write a trace for `simulate`.")
+@click.option("--export", metavar="FILE", help="Write a trace for `simulate`; may end in .gz.")
 @config_option
 @json_option
 def command(
@@ -38,7 +48,7 @@ def command(
     outcome: str | None,
     since: str | None,
     last: int | None,
-    export: IO[str] | None,
+    export: str | None,
     config: str | None,
     as_json: bool,
 ) -> None:
@@ -48,7 +58,7 @@ def command(
     """
     wanted = Filter(user, kind, outcome, recall.cutoff(since), most=last)
     if export:
-        export.writelines(json.dumps(task) + "\n" for task in recall.ask("trace", wanted, config))
+        _export(iter(recall.ask("trace", wanted, config)), export)
         return
     attempts = list(recall.ask("latest", wanted._replace(most=last or 20), config))
     header = "TASK USER CLASS OUTCOME RESV PEAK TOOK AGO"

@@ -9,6 +9,7 @@ import click
 
 from enforcer.client.client import Client
 from enforcer.errors import NoDaemon
+from enforcer.kernel import files
 
 
 def say(text: str) -> None:
@@ -18,9 +19,7 @@ def say(text: str) -> None:
 
 def given_environment() -> dict[str, str]:
     """As the caller set it: Python adds LC_CTYPE to its own."""
-    with open("/proc/self/environ", "rb") as file:
-        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
-    return {key: value for key, equals, value in entries if key and equals}
+    return files.environment("self")
 
 
 def prepare_process() -> None:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+import click
+
 from enforcer import protocol
 from enforcer.client.connection import Connection
 from enforcer.config.load import load
@@ -23,6 +25,8 @@ def ask(query: str, wanted: Filter, config: str | None) -> Iterable[Message]:
     if path is None and os.geteuid():
         connection = Connection(protocol.socket_path(), 60)
         rows: list[Message] = connection.request("history", query=query, **wanted._asdict())["rows"]
+        if len(rows) == protocol.MOST_ROWS != wanted.most:
+            click.echo(f"enforcer: only the last {len(rows):,}; root can read more", err=True)
         return rows
     if path is None:
         with suppress(NoDaemon):

@@ -1,6 +1,7 @@
 """enforcer report"""
 
 import json
+from contextlib import suppress
 from typing import IO
 
 import click
@@ -8,6 +9,8 @@ import click
 from enforcer.cli import recall, report_page
 from enforcer.cli.options import DURATION, config_option, json_option
 from enforcer.cli.report_text import as_text
+from enforcer.config.load import load
+from enforcer.errors import EnforcerError
 from enforcer.history.queries import Filter
 
 
@@ -19,6 +22,10 @@ from enforcer.history.queries import Filter
 def command(since: str, html: IO[str] | None, config: str | None, as_json: bool) -> None:
     """Set would-be kills beside the kernel's, and reserved beside used."""
     (report,) = recall.ask("report", Filter(since=recall.cutoff(since)), config)
+    with suppress(EnforcerError):
+        configured = {each.name for each in load(config).classes}
+        for each in report["classes"]:
+            each["configured"] = each["class"] in configured
     if html:
-        html.write(report_page.as_html(report, since))
+        print(report_page.as_html(report, since), file=html, flush=True)
     click.echo(json.dumps(report) if as_json else as_text(report, since))

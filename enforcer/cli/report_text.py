@@ -71,6 +71,10 @@ def suggestions(report: Message) -> list[str]:
             f"match.{key} = {json.dumps(text, ensure_ascii=False)}"
             for key, text in patterns.items()
         ]
+        if each.get("configured"):
+            # An entry of the same name merges with it, and holds for all of its users.
+            name, lines = kind, []
+            size = max(c["suggested_bytes"] or 0 for c in report["classes"] if c["class"] == kind)
         entry = ["[[class]]", f'name = "{name}"', *lines, f'memory = "{size // MIB}M"']
         entries.setdefault(name, "\n".join(entry))
     return list(entries.values())

@@ -63,7 +63,7 @@ def command(
     hard, none = HardLimits(*setting).replay(jobs), NoLimits(*setting).replay(jobs)
     results = {"enforcer": ours, "hard limits": hard, "no limits": none}
     if svg:
-        svg.write(picture.draw(results, capacity))
+        print(picture.draw(results, capacity), file=svg, flush=True)
     if as_json:
         baselines = {"hard_limits": _figures(hard), "no_limits": _figures(none)}
         click.echo(json.dumps({"tasks": len(jobs), **_figures(ours), "baselines": baselines}))

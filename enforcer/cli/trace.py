@@ -36,7 +36,9 @@ def _lines(found: list[Message], pythons: dict[int, list[list[str]] | None]) -> 
 @click.argument("task")
 @click.option("--duration", type=DURATION, default="30s", show_default=True)
 @click.option("--top", type=click.IntRange(1), default=5, show_default=True, metavar="N")
-@click.option("--folded", type=click.File("w"), help="Write all stacks, for flame graph tools.")
+@click.option(
+    "--folded", type=click.File("w", lazy=False), help="Write all stacks, for flame graph tools."
+)
 @json_option
 def command(task: str, duration: str, top: int, folded: IO[str] | None, as_json: bool) -> None:
     """Show which call stacks of a running task take memory and keep it. Needs root and BCC."""
@@ -50,7 +52,7 @@ def command(task: str, duration: str, top: int, folded: IO[str] | None, as_json:
     pythons = {pid: stacks.python_stacks(pid) for pid in pids if stacks.is_python(pid)}
     for each in found if folded else ():
         frames = (printable(f).replace(";", ":") for f in (each["process"], *each["frames"][::-1]))
-        print(";".join(frames), each["bytes"], file=folded)
+        print(";".join(frames), each["bytes"], file=folded, flush=True)
     if as_json:
         click.echo(json.dumps({"stacks": found[:top], "python": pythons}))
     else:

@@ -22,6 +22,7 @@ MOST_PROCESSES = 24
 def set_up(cgroup: Cgroup, task: Task) -> None:
     """The limits that do not move; for an observed task, none."""
     enforced = not task.request.observe
+    cgroup.set_note("observed", b"" if enforced else b"1")
     if cgroup.ours:
         cgroup.write("memory.oom.group", int(enforced))
         tree.limit_processes(cgroup, share=1 / 3 if enforced else 1)
@@ -34,11 +35,9 @@ def set_up(cgroup: Cgroup, task: Task) -> None:
 
 
 def switch(handle: Handle, cage: Cage, workers: Workers) -> None:
-    handle.view = ((), "", "")
     cage.high.forget()
     with unless_gone():
         set_up(cage.cgroup, handle.task)
-        cage.cgroup.set_note("observed", b"1" * handle.task.request.observe)
     record(handle, cage)
     adjust(handle, cage)
     mark(handle.task, cage, workers)

@@ -16,6 +16,7 @@ from enforcer.daemon.loop import Alarm, Lane
 from enforcer.errors import Refused
 from enforcer.kernel import process
 from enforcer.kernel.cgroup import unless_gone
+from enforcer.kernel.process import all_pids
 from enforcer.policy.model import Request
 
 #: Beyond this many execs of one user waiting to be looked at, a sweep takes their place.
@@ -35,7 +36,7 @@ class Adopter:
         self._adopted: dict[int | str, Handle] = {}
         controller.after_step.append(self._follow_rules)
         lifecycle.on_enclosed = self._on_enclosed
-        lifecycle.on_ended.append(lambda handle, _: self._on_ended(handle))
+        lifecycle.endings.on_ended.append(lambda handle, _: self._on_ended(handle))
 
     def _follow_rules(self, now: float) -> None:
         if (rules := self._controller.config.adopt) != self._rules:
@@ -51,7 +52,7 @@ class Adopter:
 
     def _sweep(self) -> None:
         def sort_all() -> None:
-            for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+            for pid in all_pids():
                 self._sort(pid, 0, most_queued=64 * MOST_QUEUED)
 
         if self._rules:

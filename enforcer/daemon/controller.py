@@ -200,7 +200,6 @@ class Controller:
                 act.back(handle, cage)
             case Do.SPARE:
                 act.testify(handle, cage)
-                handle.view = ((), "", "")
             case Do.SWITCH:
                 act.switch(handle, cage, self.chores)
             case Do.MARK if not task.request.observe:

@@ -77,7 +77,6 @@ def _check(leader: Process, caller: Caller) -> None:
 
 def _settle(handle: Handle, group: Cgroup) -> None:
     act.set_up(group, handle.task)
-    group.set_note("observed", b"1" * handle.task.request.observe)
     group.set_note(records.NOTE, records.encode(handle))
 
 
@@ -144,9 +143,10 @@ def adopt(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
                     moved = True
         if not moved:
             break
-    pids = group.pids()
-    if sum(map(process.private_bytes, pids)) - group.memory().anon >= LEAST_PRIOR:
-        handle.prior = max(0, sum(map(process.own_share_bytes, pids)) - group.memory().anon)
+    # In this order growth makes the figure too high, and each later reading can lower it.
+    pids, charged = group.pids(), group.memory().anon
+    if sum(map(process.private_bytes, pids)) - charged >= LEAST_PRIOR:
+        handle.prior = max(0, sum(map(process.own_share_bytes, pids)) - charged)
     return group
 
 

@@ -17,10 +17,6 @@ from enforcer.kernel.process import Process
 from enforcer.protocol import Submission
 
 
-def _words(pid: int, name: str) -> list[str]:
-    return os.fsdecode(files.read(f"/proc/{pid}/{name}")).removesuffix("\0").split("\0")
-
-
 class Facts:
     def __init__(self, pid: int) -> None:
         self.process = Process(pid)
@@ -40,16 +36,15 @@ class Facts:
 
     @cached_property
     def parent_command(self) -> str:
-        return " ".join(_words(self.parent, "cmdline"))[:4096] if self.parent else ""
+        return " ".join(files.words(self.parent, "cmdline"))[:4096] if self.parent else ""
 
     @cached_property
     def command(self) -> list[str]:
-        return _words(self.process.pid, "cmdline")
+        return files.words(self.process.pid, "cmdline")
 
     @cached_property
     def env(self) -> dict[str, str]:
-        entries = (entry.partition("=") for entry in _words(self.process.pid, "environ"))
-        return {key: value[:4096] for key, _, value in entries}
+        return {key: value[:4096] for key, value in files.environment(self.process.pid).items()}
 
 
 class Find(NamedTuple):

@@ -45,10 +45,7 @@ def prepare(handle: Handle, cgroup: Cgroup) -> None:
 def before_kill(handle: Handle) -> None:
     """A scheduler stops reading a pipe when the task ends, and takes one line at a time."""
     if handle.stderr_pipe is not None:
-        text = explanation.explain(views.receipt(handle, time.monotonic()))
-        line = "enforcer: " + text.replace("\n    ", " ").replace(":\n  ", ": ").replace(
-            "\n  ", "; "
-        )
+        line = "enforcer: " + explanation.on_one_line(views.receipt(handle, time.monotonic()))
         written = threading.Event()
         Lane().add(partial(_write_pipe, os.dup(handle.stderr_pipe), line.encode()[:4000], written))
         written.wait(PIPE_S)

@@ -10,8 +10,8 @@ from functools import partial
 
 from enforcer.daemon import log, views
 from enforcer.daemon.controller import Controller
+from enforcer.daemon.endings import Endings
 from enforcer.daemon.handle import Handle
-from enforcer.daemon.lifecycle import Lifecycle
 from enforcer.daemon.loop import Lane
 from enforcer.kernel import files
 from enforcer.policy.model import Do
@@ -20,12 +20,14 @@ from enforcer.protocol import Message
 AT_ONCE, MOST_QUEUED = 4, 256
 #: The shares of its capacity above which a pool is full, and below which it is free again.
 FULL, FREE = 0.9, 0.8
+#: The most that poll() can wait.
+LONGEST_S = 24 * 86400
 #: A hook must not inherit the daemon's immunity.
 _SHELL = 'echo 0 >/proc/self/oom_score_adj; exec /bin/sh -c "$0"'
 
 
 class Hooks:
-    def __init__(self, controller: Controller, lifecycle: Lifecycle, spool: str) -> None:
+    def __init__(self, controller: Controller, endings: Endings, spool: str) -> None:
         """Kill events wait in `spool` until their hook has run, so that a crash loses none."""
         self._controller, self._spool = controller, spool
         self._lanes: defaultdict[str, list[Lane]] = defaultdict(
@@ -36,7 +38,7 @@ class Hooks:
         self._overflowed = False
         controller.on_action.append(self._on_action)
         controller.after_step.append(self._watch_pools)
-        lifecycle.on_ended.append(lambda handle, _: self._killed(handle))
+        endings.on_ended.append(lambda handle, _: self._killed(handle))
         self._resume()
 
     def warn(self, view: Message) -> None:
@@ -96,7 +98,7 @@ class Hooks:
     def _run(self, name: str, event: bytes, task_id: str | None) -> None:
         settings = self._controller.config.settings
         if command := getattr(settings, f"on_{name}"):
-            failure = _execute(command, event, settings.hook_timeout_s)
+            failure = _execute(command, event, min(settings.hook_timeout_s, LONGEST_S))
             if failure:
                 log.counted("hooks_failed", "hook_failed", hook=name, task=task_id, why=failure)
         if task_id:

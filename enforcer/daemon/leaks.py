@@ -28,9 +28,8 @@ def _culprit(cgroup: Cgroup, earlier: list[dict[int, int]]) -> Message | None:
     now = _census(cgroup)
 
     def growth(pid: int) -> tuple[int, int]:
-        return now[pid] - next((sizes[pid] for sizes in earlier if pid in sizes), now[pid]), now[
-            pid
-        ]
+        before = next((sizes[pid] for sizes in earlier if pid in sizes), now[pid])
+        return now[pid] - before, now[pid]
 
     pid = max(now, key=growth, default=None)
     return None if pid is None else {"pid": pid, "name": process.name(pid), "bytes": now[pid]}
@@ -71,7 +70,6 @@ class LeakReporter:
             "seconds_left": round(self._controller.governor.room_for(task) / task.leak.bytes_per_s),
             "process": None if isinstance(culprit, Exception) else culprit,
         }
-        handle.view = ((), "", "")
         log.counters["leak_warnings"] += 1
         self._controller.journal.note("leak", handle, why=explanation.leak(handle.leak))
         self._on_warning(views.live(handle))

@@ -45,7 +45,7 @@ def roughly(governor: Governor, handle: Handle, demand: int, usage: int, now: fl
     task, cage = handle.task, handle.cage
     if cage is None or task.state is not State.RUNNING or cage.reclaimable_slab > 4 * MIB:
         return False
-    if handle.prior or task.request.shared_bytes:
+    if handle.prior or task.request.shared_bytes or task.request.swap:
         return False
     demand = max(0, demand - cage.reclaimable_slab)
     if demand >= task.line or (demand > task.reserved) != task.marked:

@@ -50,7 +50,7 @@ class Hunter:
 
     def _sizes(self) -> dict[int, int]:
         ours = {1, os.getpid(), *self._controller.site.root.pids()}
-        pids = {int(name) for name in os.listdir("/proc") if name.isdigit()} - ours
+        pids = set(process.all_pids()) - ours
         return {pid: process.private_bytes(pid) for pid in pids}
 
     def _take_baseline(self) -> None:

@@ -51,7 +51,7 @@ class Reconciler:
             except (ValueError, KeyError, TypeError):
                 log.repair("cgroup without a record", cgroup=cgroup.path)
                 if not cgroup.populated():
-                    self._lifecycle.remove(cgroup)
+                    self._lifecycle.endings.remove(cgroup)
                     return
                 handle = records.improvise(cgroup, group.books.name, now)
                 act.set_up(cgroup, handle.task)
@@ -84,7 +84,7 @@ class Reconciler:
                 observe.exactly(controller.governor, each, now)
             with unless_gone():
                 names = {entry.name for entry in os.scandir(group.cgroup.path) if entry.is_dir()}
-                for name in names - controller.handles.keys() - self._lifecycle.removing:
+                for name in names - controller.handles.keys() - self._lifecycle.endings.removing:
                     self._take_back(group, Cgroup(f"{group.cgroup.path}/{name}"))
         live = [task_id for task_id in self._to_check if task_id in controller.handles]
         self._to_check = live or list(controller.handles)

@@ -8,22 +8,22 @@ from functools import partial
 from enforcer import protocol
 from enforcer.config import classify
 from enforcer.daemon import enrol, log, views
+from enforcer.daemon.connection import Connection
 from enforcer.daemon.controller import Controller
 from enforcer.daemon.enrol import Caller
 from enforcer.daemon.handle import Handle
 from enforcer.daemon.lifecycle import Lifecycle
 from enforcer.daemon.loop import Lane, Workers
-from enforcer.daemon.server import Connection
 from enforcer.errors import EnforcerError, Refused
 from enforcer.history.queries import QUERIES, Filter
 from enforcer.kernel.process import Process, is_pidfd
 from enforcer.policy.causes import Cause
 from enforcer.policy.model import ACTIVE, State
-from enforcer.protocol import Message
+from enforcer.protocol import MOST_ROWS, Message
 from enforcer.units import quoted
 
-#: What one user may ask of the history through the socket.
-MOST_QUERIES, MOST_ROWS = 4, 5000
+#: Of the history, by one user at a time.
+MOST_QUERIES = 4
 
 
 class Desk:
@@ -36,7 +36,7 @@ class Desk:
 
     def find(self, wanted: str, uid: int) -> Handle:
         """By id; or the latest of that name, a user's own and a live one first."""
-        handles, recent = self.lifecycle.handles, self.lifecycle.recent
+        handles, recent = self.lifecycle.handles, self.lifecycle.endings.recent
         if found := handles.get(wanted) or recent.get(wanted):
             return found
         named = [h for h in (*handles.values(), *recent.values()) if h.task.request.name == wanted]
@@ -117,7 +117,12 @@ class Session:
             )
 
         self._desk.clerks.ask(
-            partial(enrol.identify, self._connection.pid, self._uid, dict(self._lifecycle.places)),
+            partial(
+                enrol.identify,
+                self._connection.pid,
+                self._uid,
+                dict(self._lifecycle.endings.places),
+            ),
             identified,
         )
 
@@ -172,7 +177,9 @@ class Session:
         self._lifecycle.leave(handle, lambda error: self._reply(error or {}))
 
     def _verdicts(self, message: Message) -> Message:
-        receipts = [each for each in self._lifecycle.verdicts if self._uid in (0, each["uid"])]
+        receipts = [
+            each for each in self._lifecycle.endings.verdicts if self._uid in (0, each["uid"])
+        ]
         ids = [each["id"] for each in receipts]
         after = protocol.field(message, "task")
         return {"receipts": receipts[ids.index(after) + 1 if after in ids else 0 :]}
@@ -180,7 +187,10 @@ class Session:
     def _attach(self, message: Message) -> Message:
         """After a restart, a task's owner asks to hear of it again."""
         task_id = protocol.field(message, "task")
-        handle, ended = self._lifecycle.handles.get(task_id), self._lifecycle.recent.get(task_id)
+        handle, ended = (
+            self._lifecycle.handles.get(task_id),
+            self._lifecycle.endings.recent.get(task_id),
+        )
         if handle and (
             task_id in self._handles
             or self._connection.pid == (handle.owner_pid or handle.leader_pid)
@@ -235,6 +245,7 @@ class Session:
             return views.seen_by(views.ended(found) if over else views.detail(found), uid)
         extra = {
             "tier": controller.sensor.tier,
+            "default_pool": controller.config.default_pool,
             "kills": [views.seen_by(kill, uid) for kill in controller.journal.kills],
             "decisions": list(controller.journal.decisions),
             "counters": log.counters,

@@ -152,13 +152,8 @@ def _encoded(handles: Iterable[Handle], uid: int) -> str:
     for handle in handles:
         task = handle.task
         figures = (
-            task.state,
-            task.size,
-            task.reserved,
-            task.granted,
-            task.demand,
-            task.cache,
-            handle.tag,
+            *(task.state, task.size, task.reserved, task.granted, task.demand, task.cache),
+            *(task.peak, task.request.observe, task.would_be, task.leak, handle.leak, handle.tag),
         )
         if handle.view[0] != figures or not handle.cage:
             view = live(handle)

@@ -1,11 +1,11 @@
 """Questions about the history. Each opens the file for itself, read-only."""
 
 import json
-import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from math import sqrt
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from enforcer.errors import EnforcerError
@@ -41,7 +41,7 @@ _CONDITIONS = {
 def _select(path: str, wanted: Filter, query: str) -> Iterator[sqlite3.Row]:
     given = {k: storable(v) if isinstance(v, str) else v for k, v in wanted._asdict().items()}
     where = " AND ".join(test for key, test in _CONDITIONS.items() if given[key] is not None)
-    uri = "file:" + "".join(f"%{byte:02x}" for byte in os.fsencode(path)) + "?mode=ro"
+    uri = Path(path).absolute().as_uri() + "?mode=ro"
     try:
         with closing(sqlite3.connect(uri, uri=True)) as connection:
             connection.row_factory = sqlite3.Row

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
+from enforcer.policy.sizing import SAMPLES
 from enforcer.protocol import Message
 from enforcer.units import KIB
 
@@ -137,8 +138,8 @@ class History:
                 FROM attempts NOT INDEXED
                 WHERE number > (SELECT max(number) FROM attempts) - 10 * :most
                   AND sustained_bytes IS NOT NULL)
-            WHERE age <= 32 ORDER BY number DESC LIMIT :most
+            WHERE age <= :samples ORDER BY number DESC LIMIT :most
             """,
-            {"most": LESSONS},
+            {"most": LESSONS, "samples": SAMPLES},
         )
         return rows.fetchall()[::-1]

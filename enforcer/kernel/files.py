@@ -41,3 +41,14 @@ def attribute(file: int | str, name: str) -> bytes | None:
 def notice(cgroup_path: str) -> str | None:
     text = attribute(f"{cgroup_path}/{NOTICE_FILE}", NOTICE)
     return None if text is None else text.decode()
+
+
+def words(pid: int | str, name: str) -> list[str]:
+    """A process's `cmdline` or `environ`. It can make the read block."""
+    return os.fsdecode(read(f"/proc/{pid}/{name}")).removesuffix("\0").split("\0")
+
+
+def environment(pid: int | str) -> dict[str, str]:
+    """As it was at the process's last exec."""
+    entries = (entry.partition("=") for entry in words(pid, "environ"))
+    return {key: value for key, equals, value in entries if key and equals}

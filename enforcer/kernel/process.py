@@ -72,6 +72,10 @@ def is_pidfd(fd: int) -> bool:
     return True
 
 
+def all_pids() -> list[int]:
+    return sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
+
+
 def status(pid: int) -> Status:
     content = files.read(f"/proc/{pid}/status")
     parent, uid = (int(content.partition(key)[2].split()[0]) for key in (b"\nPPid:", b"\nUid:"))
@@ -104,7 +108,7 @@ def family(leader: int) -> list[int]:
     """Its descendants and, if it leads a session, the orphans left in that; parents first."""
     children: dict[int, list[int]] = {}
     found = {leader: None}
-    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+    for pid in all_pids():
         with unless_gone():
             children.setdefault(status(pid).parent, []).append(pid)
             if os.getsid(pid) == leader:

@@ -3,11 +3,28 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from enforcer.errors import Refused
 from enforcer.policy.forecast import Forecast, urgency
 from enforcer.policy.ledger import Pool
-from enforcer.policy.model import Rules, Task
+from enforcer.policy.model import Request, Rules, Task
 from enforcer.policy.queue import Line, Queue
 from enforcer.policy.sizing import Sizing
+from enforcer.units import format_size
+
+
+def refuse_the_impossible(request: Request, pool: Pool, rules: Rules) -> None:
+    size = request.memory or 0
+    for most, whose in (
+        (request.max, "the task's max"),
+        (pool.ceiling, f"pool {pool.name} can ever hold"),
+        (rules.cap_of(request.user, pool.ceiling), "one user may reserve"),
+    ):
+        if size > most or not most:
+            raise Refused(
+                f"a reservation of {format_size(size)} can never fit: "
+                f"it is more than {whose} ({format_size(most)})",
+                f"ask for {format_size(most * 0.99)} or less",
+            )
 
 
 class Front(NamedTuple):
@@ -21,11 +38,9 @@ class Front(NamedTuple):
 class Admission:
     """One pass over a pool's queue. The caller posts each task yielded before asking again."""
 
-    def __init__(
-        self, pool: Pool, queue: Queue, sizing: Sizing, rules: Rules, user_cap: int, now: float
-    ) -> None:
-        self.pool, self.queue, self.sizing, self.rules = pool, queue, sizing, rules
-        self.user_cap, self.now = user_cap, now
+    def __init__(self, pool: Pool, queue: Queue, sizing: Sizing, now: float) -> None:
+        self.pool, self.queue, self.sizing, self.now = pool, queue, sizing, now
+        self.rules = sizing.rules
         self._forecast: Forecast | None = None
         self._passed_over: set[Task] = set()
         #: What has started since the blocker came to the front; None until it is needed.
@@ -88,8 +103,9 @@ class Admission:
                 continue
             if task not in self._passed_over:
                 task.size, task.expected = self.sizing.plan(task, pool, self.now)
-                if request.user and request.memory is None:
-                    task.size = task.expected = min(task.size, self.user_cap)
+                if request.memory is None:
+                    cap = self.rules.cap_of(request.user, pool.ceiling)
+                    task.size = task.expected = min(task.size, cap)
             if task.size <= reachable and (request.backfill or not self._over_cap(task, task.size)):
                 heads.append(task)
         if not heads:
@@ -139,4 +155,4 @@ class Admission:
 
     def _over_cap(self, task: Task, more: int) -> bool:
         user = task.request.user
-        return user != 0 and self.pool.booked_by_user[user] + more > self.user_cap
+        return self.pool.booked_by_user[user] + more > self.rules.cap_of(user, self.pool.ceiling)

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
-from enforcer.errors import Refused
 from enforcer.policy import departures, negotiation, shortage
-from enforcer.policy.admission import Admission
+from enforcer.policy.admission import Admission, refuse_the_impossible
 from enforcer.policy.causes import OFFENCES, Cause
 from enforcer.policy.host import Host
 from enforcer.policy.leaks import Trend
@@ -29,11 +28,10 @@ from enforcer.policy.model import (
 from enforcer.policy.queue import Queue
 from enforcer.policy.shortage import Sentence
 from enforcer.policy.sizing import Sample, Sizing
-from enforcer.units import MIB, UNLIMITED, Size, format_size
+from enforcer.units import MIB, Size
 
 #: Less than this is not worth keeping a cgroup for; the pool's demand still includes it.
 LEAST_RESIDUE = MIB
-RELAX_S = 10.0
 ADMIT_S = 1.0
 #: Keeps one decision short, however many wait.
 STARTS_AT_ONCE = 16
@@ -51,10 +49,10 @@ class Governor:
         self._actions: list[Action] = []
         #: Read since the last decision, and whether their cache is refaulting.
         self._fresh: dict[Task, bool] = {}
-        self._loose: dict[Task, None] = {}
+        self._negotiator = negotiation.Negotiator()
         self._unsettled: dict[Task, None] = {}
         self._deadlines: list[tuple[float, str]] = []
-        self._admit_at = self._relax_at = 0.0
+        self._admit_at = 0.0
         self.configure(rules, pools)
 
     def configure(self, rules: Rules, pools: Mapping[str, Size | None]) -> None:
@@ -96,21 +94,11 @@ class Governor:
         if request.at_once or request.observe:
             task = self.tasks[task_id] = Task(task_id, request, now)
             size, task.expected = self.sizing.plan(task, pool, now)
-            task.size = min(size, request.max, self._user_cap(pool) if request.user else size)
+            task.size = min(size, request.max, self.rules.cap_of(request.user, pool.ceiling))
             self._start(task, now)
             self._actions.append(Action(Do.ADMIT, task))
             return task
-        for most, whose in (
-            (request.max, "the task's max"),
-            (pool.ceiling, f"pool {pool.name} can ever hold"),
-            (self._user_cap(pool) if request.user else UNLIMITED, "one user may reserve"),
-        ):
-            if size > most or not most:
-                raise Refused(
-                    f"a reservation of {format_size(size)} can never fit: "
-                    f"it is more than {whose} ({format_size(most)})",
-                    f"ask for {format_size(most * 0.99)} or less",
-                )
+        refuse_the_impossible(request, pool, self.rules)
         task = self.tasks[task_id] = Task(task_id, request, now)
         task.size = size or self.sizing.plan(task, pool, now)[0]
         self.queues[pool.name].add(task)
@@ -208,7 +196,8 @@ class Governor:
             late = self.tasks.get(heapq.heappop(self._deadlines)[1])
             if late and late.state is State.WAITING:
                 self.stop(late, Cause.TIMEOUT, now)
-        self._negotiate(now)
+        self._actions += self._negotiator.round(self._fresh, self.pools, now)
+        self._fresh.clear()
         actions, self._actions = self._actions, []
         return actions
 
@@ -283,7 +272,7 @@ class Governor:
             queue = self.queues[pool.name]
             if not (queue.tasks or pool.unbacked):
                 continue
-            admission = Admission(pool, queue, self.sizing, self.rules, self._user_cap(pool), now)
+            admission = Admission(pool, queue, self.sizing, now)
             for task in admission.promotions():
                 pool.post(task)
                 negotiation.negotiate(task, pool, refaulting=False)
@@ -297,28 +286,6 @@ class Governor:
                     self._admit_at = 0.0
         if len(self._deadlines) > 2 * len(self.tasks) + 64:
             self._deadlines = sorted(item for item in self._deadlines if item[1] in self.tasks)
-
-    def _negotiate(self, now: float) -> None:
-        for task, refaulting in self._fresh.items():
-            if task.state not in ACTIVE and task.state is not State.STOPPING:
-                continue
-            self._loose[task] = None
-            turned = task.marked != (task.over > 0)
-            if turned or negotiation.due(task):
-                negotiation.negotiate(task, self.pool_of(task), refaulting)
-                self._actions.append(Action(Do.ADJUST, task))
-            if turned:
-                task.marked = not task.marked
-                self._actions.append(Action(Do.MARK, task))
-        self._fresh.clear()
-        if now >= self._relax_at:
-            self._relax_at = now + RELAX_S
-            self._loose = {
-                task: None
-                for task in self._loose
-                if task.state in ACTIVE and negotiation.relax(task)
-            }
-            self._actions += (Action(Do.ADJUST, task) for task in self._loose)
 
     def _start(self, task: Task, now: float) -> None:
         task.move(State.RUNNING, now)
@@ -343,7 +310,3 @@ class Governor:
         self.pool_of(task).post(task)
         del self.tasks[task.id]
         self._admit_at = 0.0
-
-    def _user_cap(self, pool: Pool) -> int:
-        cap = self.rules.user_cap
-        return UNLIMITED if cap is None else cap.of(pool.ceiling)

@@ -30,6 +30,12 @@ class Rules:
     #: The most that one user other than root may have reserved at once.
     user_cap: Size | None = None
 
+    def cap_of(self, user: int, pool_size: int) -> int:
+        return self.user_cap.of(pool_size) if user and self.user_cap else UNLIMITED
+
+    def cold_start_in(self, pool_size: int) -> int:
+        return min(self.cold_start, pool_size // 4)
+
 
 @dataclass(frozen=True, slots=True)
 class Request:

@@ -1,7 +1,9 @@
 """Keeps a task's grant ahead of its demand."""
 
+from collections.abc import Iterator, Mapping
+
 from enforcer.policy.ledger import Pool
-from enforcer.policy.model import IMPLAUSIBLE, Task
+from enforcer.policy.model import ACTIVE, IMPLAUSIBLE, Action, Do, State, Task
 from enforcer.units import MIB
 
 #: From the wake line to the grant. A hog gains 1 to 5 MiB before the controller answers,
@@ -9,6 +11,7 @@ from enforcer.units import MIB
 LEAD = 64 * MIB
 #: The least between two wake lines, when the pool has room and when it has none.
 STRIDE, SHORT_STRIDE = 32 * MIB, 4 * MIB
+RELAX_S = 10.0
 
 
 def lead(task: Task) -> int:
@@ -67,3 +70,32 @@ def relax(task: Task) -> bool:
     task.granted -= min(excess, max(excess // 4, STRIDE))
     task.line = min(task.line, task.granted - lead(task))
     return True
+
+
+class Negotiator:
+    def __init__(self) -> None:
+        #: Those whose grants may be more than they need.
+        self._loose: dict[Task, None] = {}
+        self._relax_at = 0.0
+
+    def round(
+        self, fresh: Mapping[Task, bool], pools: Mapping[str, Pool], now: float
+    ) -> Iterator[Action]:
+        """`fresh` are the tasks just read, and whether their cache is refaulting."""
+        for task, refaulting in fresh.items():
+            if task.state not in ACTIVE and task.state is not State.STOPPING:
+                continue
+            self._loose[task] = None
+            turned = task.marked != (task.over > 0)
+            if turned or due(task):
+                negotiate(task, pools[task.request.pool], refaulting)
+                yield Action(Do.ADJUST, task)
+            if turned:
+                task.marked = not task.marked
+                yield Action(Do.MARK, task)
+        if now >= self._relax_at:
+            self._relax_at = now + RELAX_S
+            self._loose = {
+                task: None for task in self._loose if task.state in ACTIVE and relax(task)
+            }
+            yield from (Action(Do.ADJUST, task) for task in self._loose)

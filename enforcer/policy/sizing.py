@@ -106,7 +106,7 @@ class Sizing:
             if now - max(task.submitted_at, habits.learned_at) > habits.overdue_s:
                 return declared, 0
             return declared, min(habits.median_by_declared.get(declared, 0), most)
-        cold_start = min(rules.cold_start, pool.ceiling // 4)
+        cold_start = rules.cold_start_in(pool.ceiling)
         seen = int(MARGIN * (habits.high_peak or habits.running_peak(now)))
         if declared is not None and not seen:
             return max(declared, 1), min(cold_start, most)
@@ -135,11 +135,14 @@ class Sizing:
     def next_memory(self, task: Task, pool: Pool) -> int | None:
         """For an offender's retry. None if it has already had all that it can get."""
         most = min(task.request.max, pool.capacity if pool.host_bound else pool.ceiling)
+        most = min(most, self.rules.cap_of(task.request.user, pool.ceiling))
         return retry_size(self.rules, max(task.peak, task.size), most)
 
     def learn(self, request: Request, sample: Sample, now: float) -> None:
         habits = self.habits(request)
         habits.add(sample)
+        classes = self._users[request.user]
+        classes[request.kind] = classes.pop(request.kind)  # The least recent is forgotten first.
         habits.learned_at = now
         self._understatements.pop(request.user, None)
 

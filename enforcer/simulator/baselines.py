@@ -18,7 +18,7 @@ class InOrder(World):
         self._reserved = 0
 
     def size(self, run: Run) -> int:
-        return run.attempts.memory or run.job.declared or self._rules.cold_start
+        return run.attempts.memory or run.job.declared or self._rules.cold_start_in(self.capacity)
 
     def submit(self, run: Run) -> None:
         if self.size(run) > self.capacity:

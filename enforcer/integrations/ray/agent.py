@@ -1,9 +1,11 @@
 """On each node: publishes the daemon's verdicts, and keeps Ray from sending work to a full pool."""
 
+import logging
 import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +30,16 @@ def is_full(pool: Message) -> bool:
     return bool(pool["waiting"] or held > (1 - FULL) * pool["capacity_bytes"])
 
 
+def _repeat(work: Callable[[], None]) -> None:
+    while True:
+        time.sleep(ROUND_S)
+        try:
+            work()
+        except Exception:
+            logging.getLogger(__name__).exception("enforcer's agent will try again")
+            time.sleep(1)
+
+
 class EnforcerAgent:
     """Its ballast is placement groups, which Ray removes by itself if the job dies."""
 
@@ -36,35 +48,33 @@ class EnforcerAgent:
         self._ballast: list[Any] = []
         self._closed_at = 0.0
         self._published: deque[str] = deque()
-        threading.Thread(target=self._work, daemon=True).start()
+        self._seen = ""
+        # Balancing waits on Ray when the pool is full, which is when verdicts fall.
+        for work in (self._publish, self._balance):
+            threading.Thread(target=_repeat, args=[work], daemon=True).start()
 
     def status(self) -> Message:
         """`enforcer inspect`, cut down to this node's pool."""
         status = Client().inspect()
         pools = {pool["name"]: pool for pool in status["pools"]}
-        name = os.environ.get("ENFORCER_POOL") or (
-            "default" if "default" in pools else next(iter(pools))
-        )
+        name = os.environ.get("ENFORCER_POOL") or status["default_pool"]
         groups = ("tasks", "waiting", "residue", "kills")
         mine = {key: [task for task in status[key] if task["pool"] == name] for key in groups}
         return status | mine | {"pools": [pools[name] | {"closed": bool(self._ballast)}]}
 
-    def _work(self) -> None:
-        client, seen = Client(), ""
-        while True:
-            time.sleep(ROUND_S)
-            full = False
-            with suppress(EnforcerError, KeyError):
-                for receipt in client.verdicts(after=seen):
-                    seen = receipt["id"]
-                    errors.publish(receipt)
-                    self._published.append(receipt["tag"])
-                while len(self._published) > MOST_PUBLISHED:
-                    errors.withdraw(self._published.popleft())
-                full = is_full(self.status()["pools"][0])
-            self._balance(full, time.monotonic())
+    def _publish(self) -> None:
+        with suppress(EnforcerError):
+            for receipt in Client().verdicts(after=self._seen):
+                errors.publish(receipt)
+                self._seen = receipt["id"]
+                self._published.append(receipt["tag"])
+        while len(self._published) > MOST_PUBLISHED:
+            errors.withdraw(self._published.popleft())
 
-    def _balance(self, full: bool, now: float) -> None:
+    def _balance(self) -> None:
+        full, now = False, time.monotonic()
+        with suppress(EnforcerError, KeyError):
+            full = is_full(self.status()["pools"][0])
         if not full or now - self._closed_at > CLOSED_S + OPEN_S:
             self._closed_at = now
         if not full or now - self._closed_at > CLOSED_S:

@@ -1,6 +1,7 @@
 """Turns "the worker died" into an out-of-memory error that says why."""
 
 import json
+import re
 import time
 from typing import Any
 
@@ -21,7 +22,8 @@ class OutOfMemory(ray.exceptions.OutOfMemoryError):  # type: ignore[misc]
     """enforcer killed the task or actor, or could not admit it."""
 
     def __init__(self, receipt: Message) -> None:
-        super().__init__(explanation.explain(receipt).replace("--memory ", "memory="))
+        text = re.sub(r"--memory (\d+)M", r"memory=\1 * 2**20", explanation.explain(receipt))
+        super().__init__(text.replace("a longer --wait, or ", "").replace("--memory", "memory"))
         self.receipt = receipt
         self.cause: str = receipt["outcome"]
         #: The `memory=` to try next, on any node; None if the task is at its class's max.
