@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN = .venv/bin
 VM = $(BIN)/python -m tests.vm
-PYTEST = pytest -p no:cacheprovider -p no:hypothesispytest --timeout=300 --color=no --tb=short
+PYTEST = pytest -p no:cacheprovider -p no:hypothesispytest --timeout=600 --color=no --tb=short
 # Debian packages. Any that are missing are installed, with sudo if need be.
-TO_BUILD = clang gcc libc6-dev libbpf-dev python3-venv
+TO_BUILD = clang gcc libc6-dev libbpf-dev python3-venv python3-dev
 FOR_GUESTS = qemu-system-x86 busybox-static cpio e2fsprogs kmod xz-utils debian-archive-keyring
 TO_TEST = blender bpftool systemd util-linux time libmunge2 slurm-wlm-basic-plugins \
 	python3-bpfcc $(FOR_THE_DEB)

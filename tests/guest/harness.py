@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from enforcer.client import Client, NoDaemon
+from enforcer.kernel import meminfo
 
 MIB = 1 << 20
 ROOT = Path(__file__).resolve().parents[2]
@@ -36,6 +37,21 @@ def oom_kills():
 
 def available_mib():
     return figure("/proc/meminfo", "MemAvailable:") // 1024
+
+
+def free_mib():
+    """With what a large task has just left on the per-CPU lists."""
+    return available_mib() + meminfo.parked() // MIB
+
+
+def guards():
+    return next(CGROUPS.glob("**/enforcer/guard/cgroup.procs")).read_text().split()
+
+
+def guard_is_up():
+    with suppress(OSError, StopIteration):
+        return guards() and all(figure(f"/proc/{pid}/status", "VmLck:") for pid in guards())
+    return False
 
 
 def task_cgroups():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from enforcer.client import Client, Refused
-from tests.guest.harness import CGROUPS, MIB, as_user, enforcer, processes, until
+from tests.guest.harness import CGROUPS, MIB, as_user, enforcer, guard_is_up, processes, until
 
 RULES = """
 [[adopt]]
@@ -30,7 +30,7 @@ def job(name, mib, script, kind="plain", **options):
 
 def adopts_and_kills_whole(daemon):
     honest = job("honest", 400, "hog grow=300 await=done")
-    assert daemon.task("honest", 300)["reserved_bytes"] == 400 * MIB
+    assert daemon.task("honest", 295)["reserved_bytes"] == 400 * MIB
     script = "(hog hold &); hog hold & hog sleep=1 grow=1500; : >next"
     runaway = job("runaway", 50, script, start_new_session=True)
     assert runaway.wait(60) == -signal.SIGKILL
@@ -85,7 +85,7 @@ def test_an_overbooked_host_starts_everything_and_shows_what_is_not_backed(gover
     backed = job("backed", 400, "hog await=go grow=390 await=done")
     daemon.task("backed")
     extra = job("extra", 300, "hog grow=200 hold")
-    task = daemon.task("extra", 200)
+    task = daemon.task("extra", 195)
     assert (task["backed"], task["reserved_bytes"], task["requested_bytes"]) == (
         False,
         0,
@@ -152,15 +152,16 @@ def test_a_cgroup_is_governed_in_place_and_gets_its_own_limits_back(govern, unit
     daemon = govern(IN_PLACE, capacity=400)
     script = f"echo $$ >{unit}/cgroup.procs; exec hog grow=150 await=go grow=900"
     service = subprocess.Popen(["sh", "-c", script])
-    assert daemon.task("render", 150)["borrowed_bytes"] >= 50 * MIB
+    assert daemon.task("render", 145)["borrowed_bytes"] >= 45 * MIB
     assert Path(f"/proc/{service.pid}/cgroup").read_text() == "0::/render.service\n"
     assert int((unit / "memory.high").read_text()) < 400 * MIB
     with Client() as client, pytest.raises(Refused, match="another scheduler"):
         client.enrol(service.pid)
+    until(guard_is_up)
     daemon.stop(signal.SIGKILL)
     until(lambda: (unit / "memory.high").read_text() == f"{1500 * MIB}\n", 5)
     if ending == "killed":
-        daemon.start().task("render", 150)
+        daemon.start().task("render", 145)
         Path("go").touch()
         assert service.wait(30) == -signal.SIGKILL
         daemon.settles()

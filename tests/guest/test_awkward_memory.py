@@ -175,9 +175,9 @@ def test_a_memfd_is_not_taken_for_a_file_that_would_outlive_its_task(govern):
 @pytest.mark.once
 def test_a_stopped_task_does_not_look_successful_even_if_no_daemon_comes_back(govern):
     daemon = govern(GRACE % "60s" + 'overboard = "0%"')
-    script = 'trap "hog await=down; exit 0" USR1; hog grow=30 hold & wait'
+    script = 'trap "hog mark=told await=down; exit 0" USR1; hog grow=30 hold & wait'
     run = Run(f"--name t --class saver --memory 20M -- sh -c '{script}'", user=2001)
-    daemon.task("t", state="stopping")
+    until(Path("told").exists, 60)
     daemon.stop(signal.SIGKILL)
     Path("down").touch()
     assert "was stopped (overboard)" in run.ends(137).err

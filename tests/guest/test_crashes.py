@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from enforcer.client import Client
-from tests.guest.harness import CGROUPS, Run, enforcer, figure, processes, task_cgroups, until
+from tests.guest.harness import CGROUPS, Run, enforcer, guard_is_up, processes, task_cgroups, until
 
 
 def held_back():
@@ -27,11 +27,6 @@ def held_back():
     return found
 
 
-def guard_is_up():
-    pids = (CGROUPS / "enforcer/guard/cgroup.procs").read_text().split()
-    return any(figure(f"/proc/{pid}/status", "VmLck:") for pid in pids)
-
-
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["crash", "restart"])
 def test_the_next_daemon_takes_back_every_task(govern, number):
     daemon = govern(capacity=600)
@@ -43,9 +38,12 @@ def test_the_next_daemon_takes_back_every_task(govern, number):
     until(lambda: daemon.inspect()["waiting"])
 
     daemon.stop(number)
+    # Its patience with the daemon must not depend on how fast this machine starts one.
+    brief.send_signal(signal.SIGSTOP)
     Path("down").touch()
     assert enforcer("inspect").returncode == 1
     daemon.start()
+    brief.send_signal(signal.SIGCONT)
 
     for old in before[:2]:
         new = daemon.task(old["name"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.guest.harness import MIB, Run, available_mib, figure, processes, until
+from tests.guest.harness import MIB, Run, available_mib, figure, free_mib, processes, until
 
 
 def test_a_task_borrows_from_idle_neighbours_without_stalling(govern):
@@ -57,10 +57,13 @@ def test_only_the_runaway_dies_and_it_dies_whole(govern, runaway):
     assert not processes("sleep")
     assert "reservation of 100M" in killed.err
     assert "honest 60" in killed.err
-    assert "hog (pid" in killed.err or "shared" in runaway
     assert "--memory" in killed.err
     kill = daemon.inspect()["kills"][-1]
-    assert (kill["name"], kill["outcome"]) == ("runaway", "pool")
+    assert kill["name"] == "runaway"
+    # These two run through the brake, so the last line may get to them before the daemon.
+    if kill["outcome"] != "last_line" or not ("populate" in runaway or "mlock" in runaway):
+        assert kill["outcome"] == "pool"
+        assert "hog (pid" in killed.err or "shared" in runaway
     assert 280 * MIB < kill["verdict"]["demand_bytes"] < 370 * MIB
     Path("done").touch()
     honest.ends(0)
@@ -160,7 +163,7 @@ def test_growth_outside_any_task_recalls_loans_first(govern):
     borrower = Run("--name borrower --memory 50M -- hog how=huge grow=500 hold")
     daemon.task("honest", 350)
     daemon.task("borrower", 500)
-    outside = subprocess.Popen(["hog", f"grow={available_mib() + 100}", "mark=grown", "await=done"])
+    outside = subprocess.Popen(["hog", f"grow={free_mib() + 100}", "mark=grown", "await=done"])
     assert "floor" in borrower.ends(137).err
     until(Path("grown").exists)
     Path("done").touch()

@@ -33,15 +33,16 @@ def stalled_disk(here):
 
 def test_an_unkillable_victim_is_reported_stuck_and_the_host_moves_on(govern, stalled_disk):
     daemon = govern('[host]\nkill_window = "3s"', capacity=500)
-    victim = Run("--name victim --memory 100M -- hog how=shared grow=150 free grow=250 mark=disk/x")
+    victim = Run("--name victim --memory 100M -- hog how=shared grow=250 mark=disk/x")
     daemon.task("victim", 250)
     until(lambda: " D " in Path(f"/proc/{processes('hog')[0]}/stat").read_text())
 
-    # Its anonymous memory is taken from it even though it cannot run.
-    Run("--memory 400M -- hog how=huge grow=390").ends(0)
+    # Shared memory cannot be taken from it, so the pool has to stretch for the lender.
+    Run("--memory 400M -- hog grow=390").ends(0)
     assert victim.wait(30) == 137
-    stuck = daemon.task("victim", state="stuck")
-    pool = daemon.inspect()["pools"][0]
+    daemon.task("victim", state="stuck")
+    status = daemon.inspect()
+    (pool,), (stuck,) = status["pools"], status["tasks"]
     assert pool["reserved_bytes"] == 0
     assert pool["booked_bytes"] == stuck["used_bytes"] > 0
     still_enforces()

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.guest.harness import CGROUPS, MIB, Daemon, Run, available_mib, enforcer, until
+from tests.guest.harness import CGROUPS, MIB, Daemon, Run, enforcer, free_mib, until
 
 
 def outside_hog(name="hog"):
     """Takes more than the host has, unless a task of 500 MiB goes."""
-    return subprocess.Popen([name, f"grow={available_mib() + 150}", "mark=grown", "await=done"])
+    return subprocess.Popen([name, f"grow={free_mib() + 150}", "mark=grown", "await=done"])
 
 
 def bystanders(daemon):

@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import tarfile
-import time
 import urllib.parse
 import urllib.request
 from contextlib import suppress
@@ -16,7 +15,18 @@ from pathlib import Path
 import pytest
 
 from enforcer.client.connection import Connection
-from tests.guest.harness import BUILD, CGROUPS, MIB, ROOT, Run, as_user, enforcer, processes, until
+from tests.guest.harness import (
+    BUILD,
+    CGROUPS,
+    MIB,
+    ROOT,
+    Run,
+    as_user,
+    enforcer,
+    guard_is_up,
+    processes,
+    until,
+)
 
 OBSERVE = '[host]\nmode = "observe"\n'
 
@@ -44,7 +54,7 @@ def test_observe_mode_limits_delays_and_kills_nothing_until_a_reload(govern):
     assert "would have been" in says("explain over")
     assert not daemon.task("honest")["would_be"]
     assert Run("-- sh -c 'hog await=done >&- 2>&- & exit 5'").ends(5).err == ""
-    assert len(processes("hog")) == 4
+    until(lambda: len(processes("hog")) == 4)
     never_started = Connection(daemon.socket, 10)
     never_started.request("hello"), never_started.request("submit", name="never")
     daemon.task("never", state="starting")
@@ -156,7 +166,7 @@ def test_a_slow_leak_draws_a_warning_that_names_the_process(govern, here):
     limits = '[host]\nleak_window = "10s"\n' + hooks(here, warning="cat >>HERE/warnings")
     daemon = govern(limits, capacity=900)
     shutil.copy(shutil.which("hog"), "leaker")
-    script = "hog how=huge grow=200 hold & ./leaker rate=20 grow=600"
+    script = "hog how=huge grow=200 hold & ./leaker sleep=2 rate=20 grow=600"
     run = Run(f"--name old --memory 800M -- sh -c '{script}'")
     steady = Run("--name steady --memory 50M -- hog grow=40 hold")
     (warning,) = until(lambda: events("warnings"), 60)
@@ -172,14 +182,15 @@ def test_a_slow_leak_draws_a_warning_that_names_the_process(govern, here):
 def test_hooks_get_their_events_and_a_hung_one_delays_nothing(govern, here):
     record = "cat >>HERE/events"
     limits = hooks(here, kill=record + "; sleep 600", host_full=record, host_free=record)
-    daemon = govern(limits + 'timeout = "6s"', capacity=300)
+    daemon = govern(limits + 'timeout = "20s"', capacity=300)
     for _ in range(2):
-        Run("--name '$(touch pwned)' --memory 50M -- hog grow=900").ends(137, seconds=5)
+        Run("--name '$(touch pwned)' --memory 50M -- hog grow=900").ends(137)
+    assert "killed after" not in daemon.log()
     until(lambda: len(events("events")) == 6)
     seen = events("events")
     assert [e["event"] for e in seen if "pool" in e] == ["host_full", "host_free"] * 2
     assert {e["task"]["verdict"]["cause"] for e in seen if e["event"] == "kill"} == {"pool"}
-    until(lambda: daemon.log().count("killed after 6 s") == 2)
+    until(lambda: daemon.log().count("killed after 20 s") == 2, 60)
     assert not Path("pwned").exists()
 
 
@@ -190,7 +201,7 @@ def test_the_kill_hook_runs_even_across_a_crash(govern, here):
     Run("--name before --memory 50M -- hog grow=900").ends(137)
     during = Run("--name during --memory 50M -- hog await=down how=populate grow=900")
     daemon.task("during")
-    time.sleep(1.5)
+    until(guard_is_up)
     daemon.stop(signal.SIGKILL)
     Path("down").touch()
     until(lambda: not processes("hog"))
@@ -201,7 +212,7 @@ def test_the_kill_hook_runs_even_across_a_crash(govern, here):
 
 
 def test_doctor_names_rivals_and_its_bundle_holds_no_environment(govern, monkeypatch):
-    daemon = govern()
+    daemon = govern('[hooks]\nkill = "true s3cret"')
     run = Run("--name t -- env TOKEN=s3cret hog await=done", env=os.environ | {"KEY": "s3cret"})
     daemon.task("t")
     assert {each["level"] for each in says("doctor --json")} == {"ok"}
@@ -211,13 +222,14 @@ def test_doctor_names_rivals_and_its_bundle_holds_no_environment(govern, monkeyp
     rivals = [subprocess.Popen([f"./{name}", "await=done"]) for name in ("earlyoom", "raylet")]
     Path("cgroup.conf").write_text("ConstrainRAMSpace = yes\r\n")
     monkeypatch.setenv("SLURM_CONF", f"{os.getcwd()}/slurm.conf")
-    told = says("doctor --bundle bundle.tgz")
+    told = says(f"doctor --bundle bundle.tgz --config {daemon.config}")
     for fix in ("disable --now earlyoom", "refresh_ms=0", "ConstrainRAMSpace=no"):
         assert fix in told
     with tarfile.open("bundle.tgz") as bundle:
         content = b"".join(bundle.extractfile(each).read() for each in bundle)
     assert b"MemAvailable" in content
     assert b'"granted_bytes"' in content
+    assert b"hook kill" in content
     assert b"s3cret" not in content
     Path("done").touch()
     assert [each.wait() for each in (run, *rivals)] == [0, 0, 0]

@@ -75,7 +75,7 @@ def teach(kind, mib):
 
 
 def test_backfill_starts_on_lent_memory_goes_first_and_retries_for_free(govern):
-    daemon = govern(capacity=500)
+    daemon = govern(capacity=500, fresh=True)
     teach("owner", 20), teach("filler", 200)
     owner = Run("--name owner --class owner --memory 400M -- hog await=go grow=380 await=done")
     daemon.task("owner")

@@ -40,11 +40,12 @@ def _start(number, pool, memory_mib, cpus, env):
 
 
 @contextmanager
-def cluster(pools, memory_mib=None, cpus=2, monitor=False):
-    """One node for each pool name, all on one address."""
+def cluster(pools, memory_mib=None, cpus=2, monitor=None):
+    """One node for each pool name, all on one address. `monitor` turns Ray's memory monitor on,
+    with those settings."""
     Path("/etc/hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename}\n")
     env = os.environ | {"OMP_NUM_THREADS": "1"}
-    env |= {} if monitor else {"RAY_memory_monitor_refresh_ms": "0"}
+    env |= {"RAY_memory_monitor_refresh_ms": "0"} if monitor is None else monitor
     (CGROUPS / "ray").mkdir()
     try:
         for number, pool in enumerate(pools):

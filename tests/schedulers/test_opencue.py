@@ -79,7 +79,7 @@ def logged(frame, text):
 def test_the_offender_is_a_memory_failure_whole_and_its_log_says_why(govern, farm):
     daemon = govern(LIMITS, capacity=700)
     farm.launch("big", 500, "id -un >who; hog grow=450 await=done")
-    task = daemon.task("shot/big", 450)
+    task = daemon.task("shot/big", 445)
     assert (task["reserved_bytes"], task["class"], task["user"]) == (
         500 * MIB,
         "shot/comp",
@@ -110,7 +110,7 @@ def test_what_more_memory_cannot_help_is_no_memory_failure(govern, farm):
     farm.launch("first", 400, "hog await=go grow=390")
     daemon.task("shot/first")
     farm.launch("overbooked", 300, "hog grow=200 hold; true")
-    daemon.task("shot/overbooked", 200)
+    daemon.task("shot/overbooked", 195)
     Path("go").touch()
     assert farm.report("overbooked") == ORDINARY_FAILURE
     logged("overbooked", "did nothing wrong")
@@ -118,8 +118,10 @@ def test_what_more_memory_cannot_help_is_no_memory_failure(govern, farm):
 
 
 def test_orphans_go_with_their_frame(govern, farm):
-    govern(LIMITS)
-    farm.launch("parent", 100, "sleep 1; (setsid hog hold &); exit 0")
+    daemon = govern(LIMITS)
+    farm.launch("parent", 100, "hog await=go; (setsid hog hold &); exit 0")
+    daemon.task("shot/parent")
+    Path("go").touch()
     assert farm.report("parent") == SUCCESS
     until(lambda: not processes("hog"))
 

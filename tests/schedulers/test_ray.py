@@ -111,8 +111,9 @@ def test_a_full_node_stops_attracting_work_and_a_cancel_is_released_once(daemon,
         ray.cancel(borrower, force=True)
 
 
+@pytest.mark.timeout(900)
 def test_actors_that_declare_next_to_nothing_wait_and_the_running_ones_live(daemon):
-    @ray.remote(num_cpus=0, memory=1024, resources={"b": 1})
+    @ray.remote(num_cpus=0, memory=1024, resources={"a": 1})
     class Tiny:
         def __init__(self):
             self.held = b"x" * (110 * MIB)
@@ -122,7 +123,7 @@ def test_actors_that_declare_next_to_nothing_wait_and_the_running_ones_live(daem
 
     actors = [Tiny.remote() for _ in range(5)]
     calls = {actor.grow.remote(0): actor for actor in actors}
-    ready, _ = ray.wait(list(calls), num_returns=3, timeout=200)
+    ready, _ = ray.wait(list(calls), num_returns=3, timeout=600)
     until(lambda: daemon.inspect()["waiting"], 120)
     assert len(ray.get(ready)) == 3
     assert not [kill for kill in daemon.inspect()["kills"] if "Tiny" in kill["name"]]

@@ -98,7 +98,9 @@ def test_jobs_borrow_in_place_and_the_offender_is_told_why_it_died(govern):
 
 def test_scancel_still_ends_a_job_and_a_run_inside_one_stays_in_it(govern):
     daemon = govern(LIMITS)
-    job = submit("--mem=100", "sleep 2; enforcer run cat /proc/self/cgroup; hog grow=150 hold")
+    job = submit("--mem=100", "hog await=go; enforcer run cat /proc/self/cgroup; hog grow=150 hold")
+    daemon.task(f"job {job}")
+    Path("go").touch()
     daemon.task(f"job {job}", 150)
     sh(f"scancel {job}", **as_user(2001))
     assert outcome(job) == "CANCELLED"

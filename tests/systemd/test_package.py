@@ -8,6 +8,7 @@ from tests.guest.harness import CGROUPS, ROOT, as_user, until
 
 #: Only what the package and the distribution provide.
 PLAIN = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin:" + str(ROOT / "build"), "LANG": "C.UTF-8"}
+INSTALL = "dpkg --no-triggers --path-include='/usr/share/man/*' -i"
 
 
 def sh(script, **options):
@@ -27,8 +28,9 @@ def test_install_use_upgrade_under_load_and_remove(here):
     # The guest's systemd reads only its own few units.
     for name in ("enforcer.service", "enforcer-tasks.service"):
         Path("/run/units", name).symlink_to(f"/lib/systemd/system/{name}")
-    succeeds(f"dpkg --no-triggers -i {package}")
+    succeeds(f"{INSTALL} {package}")
     assert "tier bpf" in succeeds("enforcer inspect", **as_user(2001))
+    assert succeeds("PYTHONHOME=/opt/nuke enforcer run printenv PYTHONHOME") == "/opt/nuke\n"
     assert "--memory" in succeeds("zcat /usr/share/man/man1/enforcer-run.1.gz").replace("\\", "")
     status, said = sh("enforcer run --memory 50M -- hog how=huge grow=4000", **as_user(2001))
     assert (status, "was killed" in said) == (137, True)
@@ -37,7 +39,7 @@ def test_install_use_upgrade_under_load_and_remove(here):
     task = subprocess.Popen(command.split(), env=PLAIN, **as_user(2001))
     until(Path("up").exists)
     daemon = succeeds("systemctl show -p MainPID enforcer")
-    succeeds(f"dpkg --no-triggers -i {package}")
+    succeeds(f"{INSTALL} {package}")
     assert succeeds("systemctl show -p MainPID enforcer") != daemon
     assert "kept" in succeeds("enforcer inspect")
     assert "host" in succeeds("enforcer history")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.guest.harness import MIB, ROOT, Daemon, Run, enforcer, until
+from tests.guest.harness import MIB, ROOT, Daemon, Run, enforcer, guard_is_up, until
 
 PACKAGING = ROOT / "packaging"
 LIMITS = Path("/etc/enforcer/enforcer.toml")
@@ -53,7 +53,7 @@ def test_started_by_hand_it_asks_systemd_for_a_delegated_unit(daemon):
 
 def test_the_hardened_service_is_ready_when_it_says_so_and_can_kill(service):
     assert service.inspect()["tier"] == "bpf"
-    killed = Run("--memory 50M -- hog how=populate grow=1500", user=2001).ends(137)
+    killed = Run("--memory 50M -- hog grow=1500", user=2001).ends(137)
     assert "hog (pid" in killed.err
     service.settles()
     assert service.count("history_errors") == 0
@@ -80,6 +80,7 @@ def test_restart_crash_and_watchdog_kill_no_task(service):
         until(lambda: systemctl("is-active", "enforcer", check=False).returncode == 0, 60)
     assert service.task("t", 200)["id"] == task["id"]
 
+    until(guard_is_up)
     systemctl("stop", "enforcer")
     until(lambda: (Path(task_cgroup(run)) / "memory.high").read_text() == "max\n", 2)
     assert enforcer("release").returncode == 0

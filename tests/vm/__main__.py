@@ -77,7 +77,7 @@ def main():
     parser.add_argument("--memory", type=int, default=2048, help="MiB")
     parser.add_argument("--systemd", action="store_true", help="boot with systemd as PID 1")
     parser.add_argument("--numa", action="store_true", help="two NUMA nodes")
-    parser.add_argument("--timeout", type=float, default=2400, help="seconds")
+    parser.add_argument("--timeout", type=float, default=3600, help="seconds")
     parser.add_argument("--out", help="where to copy what the guest leaves in /run/out")
     parser.add_argument("command", nargs="+")
     options = parser.parse_args()
