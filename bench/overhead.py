@@ -1,85 +1,103 @@
-"""What being governed costs a task, and what the daemon costs the host."""
+"""What being governed costs a task. Unmanaged, no daemon runs and no BPF is attached."""
 
+import os
+import shlex
 import subprocess
 import time
 from pathlib import Path
 from statistics import median
 
 from bench.contenders import enforcer, nobody
-from tests.guest.harness import CGROUPS, ROOT, figure
+from tests.guest.harness import ROOT
+from tests.guest.test_blender import RENDER
 
-ROUNDS, REPEATS = 3, 3
-
-
-def against(samples, baseline):
-    """The median and the fastest, each with its ratio to the baseline's."""
-    for pick in (median, min):
-        yield from (f"{pick(samples):.3f}", f"{pick(samples) / pick(baseline):.3f}")
+HEADER = "WORK UNMANAGED_S ENFORCED_S MEDIAN_RATIO LEAST_RATIO WORST_RATIO"
+REPORT = Path("/run/report")
 
 
-def seconds_growing(tasks, memory):
-    with open("/run/report", "w") as report:
-        assert not tasks.wait(tasks.start(["hog", "grow=600", "report"], memory, stdout=report))
-    return [float(word) for word in Path("/run/report").read_text().split()]
+def compare(works, rounds, repeats=1, limits=""):
+    """Each of `works` takes a runner and returns seconds. The two sides take turns to go first,
+    and each round gives one ratio."""
+    samples = {name: ([], []) for name in works}
+    for number in range(rounds):
+        for side in (number % 2, 1 - number % 2):
+            with enforcer(crowd=1, limits=limits) if side else nobody(crowd=1) as tasks:
+                for name, work in works.items():
+                    samples[name][side].append(median(work(tasks) for _ in range(repeats)))
+    for name, (bare, enforced) in samples.items():
+        ratios = [ours / theirs for ours, theirs in zip(enforced, bare, strict=True)]
+        figures = (median(bare), median(enforced), median(ratios), min(ratios), max(ratios))
+        yield [name, *(f"{each:.3f}" for each in figures)]
+
+
+def reported(tasks, count, words, memory):
+    """The seconds that each hog spent growing, and its longest pause."""
+    go = Path("/run/go")
+    for path in (go, REPORT):
+        path.unlink(missing_ok=True)
+    with REPORT.open("a") as report:
+        command = ["hog", f"await={go}", *words.split(), "report", "sleep=0.5"]
+        hogs = tasks.start_many(count, command, memory, stdout=report)
+    go.touch()
+    assert all(tasks.wait(hog, 60) == 0 for hog in hogs)
+    return [[float(word) for word in line.split()] for line in REPORT.read_text().splitlines()]
 
 
 def growth():
-    """Taking 600 MiB in 4 KiB pages. Unmanaged, no daemon runs and no BPF is attached."""
-    yield "TASK MEDIAN_S RATIO FASTEST_S RATIO WORST_PAUSE_MS"
-    runs = {"unmanaged": [], "within its reservation": [], "at 10x its reservation": []}
-    bare, within, beyond = runs.values()
-    for _ in range(ROUNDS):
-        with nobody() as tasks:
-            bare += [seconds_growing(tasks, None) for _ in range(REPEATS)]
-        with enforcer() as tasks:
-            tasks.start(["hog", "hold"], "16M")
-            time.sleep(1.5)
-            for _ in range(REPEATS):
-                within.append(seconds_growing(tasks, "700M"))
-                beyond.append(seconds_growing(tasks, "60M"))
-    for name, samples in runs.items():
-        times = against([each[0] for each in samples], [each[0] for each in bare])
-        yield [name, *times, f"{max(each[1] for each in samples) * 1000:.0f}"]
+    """Taking 600 MiB in 4 KiB pages."""
+    yield HEADER
+    works = {
+        name: lambda tasks, memory=memory: reported(tasks, 1, "grow=600", memory)[0][0]
+        for name, memory in (("within its reservation", "700M"), ("to ten times it", "60M"))
+    }
+    yield from compare(works, rounds=5, repeats=3)
 
 
-def wakes(pid):
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return sum(figure(thread / "status", "voluntary_ctxt_switches:") for thread in threads)
+def together():
+    """A hundred tasks each take three times their reservation at once."""
+    yield HEADER
+
+    def longest_pause(tasks):
+        return max(pause for _, pause in reported(tasks, 100, "grow=12", "4M"))
+
+    yield from compare({"longest pause": longest_pause}, rounds=5)
 
 
-def footprint():
-    yield "STATE DAEMON_MIB GUARD_MIB WAKES_PER_S"
-    with enforcer() as tasks:
-        pid = tasks.daemon.process.pid
-        for state in ("idle", "one quiet task"):
-            if state == "idle":
-                tasks.wait(tasks.start(["hog", "grow=4000", "how=huge"], "50M"))
-            else:
-                tasks.start(["hog", "hold"], "16M")
-            time.sleep(8)
-            before = wakes(pid)
-            time.sleep(20)
-            guards = next(CGROUPS.glob("**/enforcer/guard/cgroup.procs")).read_text().split()
-            sizes = [
-                sum(figure(f"/proc/{each}/status", "VmRSS:") for each in group) / 1024
-                for group in ([pid], guards)
-            ]
-            yield [state, *(f"{size:.1f}" for size in sizes), f"{(wakes(pid) - before) / 20:.2f}"]
+def _script(text, memory):
+    def work(tasks):
+        # Timed inside the task, as the cost of starting has a measure of its own.
+        timed = ["bash", "-c", f"TIMEFORMAT=%R; time ({text}) >/dev/null 2>&1"]
+        with REPORT.open("w") as report:
+            assert tasks.wait(tasks.start(timed, memory, stderr=report), 300) == 0
+        return float(REPORT.read_text())
+
+    return work
+
+
+def workloads(rounds=5):
+    """Each uses several times its reservation, in memory or in cache."""
+    yield HEADER
+    os.chdir("/run/disk")
+    hog = shlex.quote(str(ROOT / "tests/workloads/hog.c"))
+    scripts = {
+        "Blender": RENDER % "frame",
+        "C build": f"seq 12 | xargs -P2 -I% cc -O2 -pthread -o hog% {hog}",
+        "reread": "dd if=big iflag=nocache count=0 && for _ in $(seq 12); do cat big; done",
+    }
+    warm_up = ["dd if=/dev/zero of=big bs=1M count=600 conv=fsync", *scripts.values()]
+    subprocess.run(["sh", "-ec", "\n".join(warm_up)], check=True, capture_output=True)
+    yield from compare({name: _script(text, "32M") for name, text in scripts.items()}, int(rounds))
+    os.remove("big")
 
 
 def execs():
     """A shell that forks and execs 300 times, outside any task, with the shipped rules loaded."""
-    yield "DAEMON MEDIAN_S RATIO FASTEST_S RATIO"
+    yield HEADER
     rules = "".join((ROOT / f"cgroups/{name}.toml").read_text() for name in ("opencue", "slurm"))
-    loop = ["sh", "-c", "for _ in $(seq 300); do hog; done"]
-    runs = {"none": [], "watching execs": []}
-    for _ in range(ROUNDS):
-        for samples, contender in zip(runs.values(), (nobody(), enforcer(rules)), strict=True):
-            with contender:
-                time.sleep(1)
-                for _ in range(REPEATS):
-                    began = time.monotonic()
-                    subprocess.run(loop, check=True)
-                    samples.append(time.monotonic() - began)
-    for name, samples in runs.items():
-        yield [name, *against(samples, runs["none"])]
+
+    def loop(_):
+        began = time.monotonic()
+        subprocess.run(["sh", "-c", "for _ in $(seq 300); do hog; done"], check=True)
+        return time.monotonic() - began
+
+    yield from compare({"fork and exec": loop}, rounds=5, repeats=3, limits=rules)

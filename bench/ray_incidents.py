@@ -72,8 +72,8 @@ def ray_incidents(manager):
     yield "MANAGER INCIDENT INNOCENT_KILLED KERNEL_KILLS PROCESSES_LEFT OUTCOME"
     ours = manager == "enforcer"
     with (
-        contenders.enforcer("[pool.a]") if ours else nullcontext(),
-        cluster(["a"], 3000, monitor=not ours),
+        contenders.enforcer(limits="[pool.a]") if ours else nullcontext(),
+        cluster(["a"], 3000, monitor=None if ours else {}),
     ):
         (enforced if ours else ray).init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
         for incident in (leak, tiny):

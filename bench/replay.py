@@ -64,7 +64,7 @@ def under_hard_limits(jobs):
 def under_batch(jobs):
     lines = (f"--class {job.kind} --memory {job.declared} -- {command(job)}\n" for job in jobs)
     Path("/run/disk/jobs").write_text("".join(lines))
-    with enforcer(f"[pool.default]\ncapacity = {POOL}"):
+    with enforcer(limits=f"[pool.default]\ncapacity = {POOL}"):
         options = f"-j{SLOTS} --backfill --retries 10 --receipt /run/receipt /run/disk/jobs"
         subprocess.run(["enforcer", "batch", *options.split()], check=True, capture_output=True)
     return json.loads(Path("/run/receipt").read_text())

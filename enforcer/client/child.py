@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import IO, Any, NamedTuple, NoReturn
 
 from enforcer.units import printable
@@ -36,23 +37,34 @@ def _connect_streams(streams: Sequence[Stream]) -> None:
         os.dup2(source, target)
 
 
-def become(launch: Launch) -> NoReturn:
-    """Replaces this process with the command, failing as a shell would."""
-    name, *arguments = launch.command
-    env = os.environ if launch.env is None else launch.env
+def _located(name: str, env: Mapping[str, str] | None) -> str:
+    """Its path, where that is certain before changing directory; otherwise exec will look."""
+    folders = takewhile(os.path.isabs, () if "/" in name else os.get_exec_path(env))
+    paths = (f"{folder}/{name}" for folder in folders)
+    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), name)
+
+
+def become(launch: Launch, gate: int | None = None) -> NoReturn:
+    """Replaces this process with the command, failing as a shell would. All that has no effect
+    is done before a byte comes through `gate`, as a move between cgroups leaves time for it."""
+    (name, *arguments), env = launch.command, launch.env
+    # Python ignores these two for itself.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    path = _located(name, env)
+    if gate is not None and not os.read(gate, 1):
+        os._exit(125)
     try:
-        # Python ignores these two for itself.
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
         _connect_streams(launch.streams)
         if launch.cwd is not None:
             os.chdir(launch.cwd)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.unblock)
+        if launch.unblock:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, launch.unblock)
         try:
-            os.execvpe(name, [name, *arguments], env)
+            os.execvpe(path, [name, *arguments], env)  # type: ignore[arg-type]  # None inherits
         except OSError as error:
             if error.errno == errno.ENOEXEC:
-                os.execve("/bin/sh", ["sh", "-c", '"$0" "$@"', name, *arguments], env)
+                become(Launch(["/bin/sh", "-c", '"$0" "$@"', name, *arguments], env=env))
             raise OSError(error.errno, error.strerror, name) from None
     except (OSError, ValueError) as error:
         missing = isinstance(error, FileNotFoundError | ValueError)
@@ -72,8 +84,7 @@ class Child:
                 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     if signal.getsignal(number) is not signal.SIG_IGN:
                         signal.signal(number, signal.SIG_DFL)
-                if os.read(held, 1):
-                    become(launch)
+                become(launch, held)
             finally:
                 os._exit(125)
         os.close(held)

@@ -43,7 +43,7 @@ class Controller:
         self.after_step: list[Callable[[float], None]] = []
         self.on_action: list[Callable[[Do, Handle], None]] = []
         self._tick = Alarm(loop, self.wake)
-        self._awake = True
+        self._awake, self._stepping = True, False
 
     def _choose_sensor(self) -> Sensor:
         why = "the limit file turns BPF off"
@@ -95,6 +95,11 @@ class Controller:
         """Has a step taken before the loop next sleeps."""
         self._awake = True
 
+    @property
+    def at_rest(self) -> bool:
+        """Whether every decision so far has been carried out."""
+        return not (self._awake or self._stepping)
+
     def reapply(self) -> None:
         """Writes every limit again, after the guard has lifted them."""
         for group in self.pools.values():
@@ -112,7 +117,7 @@ class Controller:
                 self.loop.later(0, self.wake)
 
     def step(self) -> None:
-        self._awake = False
+        self._awake, self._stepping = False, True
         governor, now = self.governor, time.monotonic()
         if governor.tasks:
             self._tick.within(TICK_S)
@@ -139,6 +144,7 @@ class Controller:
             self._tick.within(RELEASE_TICK_S)
         for callback in self.after_step:
             shielded(partial(callback, now))
+        self._stepping = False
 
     def _observe(self, now: float) -> list[Handle]:
         governor, handles = self.governor, self.handles
@@ -181,7 +187,7 @@ class Controller:
 
     def judge_kernel_kill(self, handle: Handle, now: float) -> None:
         if handle.cage and (cause := observe.killed_in_kernel(handle.cage)):
-            observe.note_peak(handle, handle.cage)
+            observe.last_look(handle, handle.cage)
             self.governor.stop(handle.task, cause, now)
             self.wake()
 

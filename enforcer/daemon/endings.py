@@ -77,11 +77,14 @@ class Endings:
             self.note_gone(handle)
 
     def note_gone(self, handle: Handle) -> None:
-        """It ends after the next step, which may still have a verdict on it to report."""
+        """If a step is due, it ends after that, as there may be a verdict on it to report."""
         if handle.cage:
             self._loop.forget(handle.cage.events_fd)
-        self._gone.append(handle)
-        self._controller.wake()
+        if handle.cage and handle.task.state is State.RUNNING and self._controller.at_rest:
+            self._end(handle, time.monotonic())
+        else:
+            self._gone.append(handle)
+            self._controller.wake()
 
     def _after_step(self, now: float) -> None:
         for handle in [h for h in self._residue if h.task.state is State.ENDED]:
@@ -103,12 +106,10 @@ class Endings:
         self._controller.pools[task.request.pool].elsewhere.pop(handle, None)
         handle.prior = 0
         if cage := handle.cage:
-            observe.note_peak(handle, cage)
+            residue = observe.last_look(handle, cage) * cage.cgroup.ours
             self.places.pop(cage.cgroup.path, None)
             with unless_gone():
                 handle.oom_kills = cage.cgroup.count("memory.events", "oom_kill")
-                shared = cage.cgroup.memory().shmem if cage.cgroup.ours else 0
-                residue = max(0, shared - task.request.shared_bytes)
         sample = self._governor.gone(task, residue, now, failed=not _ended_cleanly(handle))
         if task.state is State.RESIDUE:
             self._residue[handle] = None
@@ -122,7 +123,8 @@ class Endings:
         for callback in self.on_ended:
             callback(handle, sample)
         self.deliver(handle)
-        self._controller.wake()
+        if residue or task.verdict or self._governor.anyone_waits:
+            self._controller.wake()
 
     def deliver(self, handle: Handle) -> None:
         if handle.listener:

@@ -74,10 +74,17 @@ def killed_in_kernel(cage: Cage) -> Cause | None:
     return None
 
 
-def note_peak(handle: Handle, cage: Cage) -> None:
-    """Catches a peak that came and went between two readings."""
+def last_look(handle: Handle, cage: Cage) -> int:
+    """Catches a peak that came and went between two readings. Returns the shared memory that
+    the task still holds."""
     with unless_gone():
         memory, task = cage.cgroup.memory(), handle.task
-        slab = max(cage.reclaimable_slab, memory.reclaimable_slab)
-        peak = seen - slab if (seen := cage.watch.peak()) else cage.cgroup.peak_demand()
-        task.peak = max(task.peak, peak - min(memory.shmem, task.request.shared_bytes))
+        exempt = min(memory.shmem, task.request.shared_bytes)
+        if seen := cage.watch.peak():
+            peak = seen - max(cage.reclaimable_slab, memory.reclaimable_slab)
+        else:
+            # A guess, which is too high if cache has been reclaimed; none before 5.19.
+            peak = (cage.cgroup.limit("memory.peak") or 0) - memory.cache
+        task.peak = max(task.peak, peak - exempt)
+        return memory.shmem - exempt
+    return 0

@@ -1,5 +1,7 @@
 """The names and switches in our cgroup tree that the daemon, its guard and `release` share."""
 
+from functools import cache
+
 from enforcer.kernel import files, process
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 
@@ -15,11 +17,15 @@ def enable_controllers(parent: Cgroup) -> None:
     parent.write("cgroup.subtree_control", "+memory +pids" if b"pids" in offered else "+memory")
 
 
+@cache
+def _most_processes() -> int:
+    return min(int(files.read(f"/proc/sys/kernel/{name}")) for name in ("pid_max", "threads-max"))
+
+
 def limit_processes(cgroup: Cgroup, share: float) -> None:
     """A task leaves its login session, whose limit is all that stops a fork bomb."""
     if cgroup.has("pids.max"):
-        most = min(int(files.read(f"/proc/sys/kernel/{n}")) for n in ("pid_max", "threads-max"))
-        cgroup.write("pids.max", int(most * share))
+        cgroup.write("pids.max", int(_most_processes() * share))
 
 
 def mark(task: Cgroup, borrower: bool) -> None:

@@ -151,11 +151,6 @@ class Cgroup:
             refaulted_pages=int(stat[b"workingset_refault_file"]),
         )
 
-    def peak_demand(self) -> int:
-        """A guess, which is too high if cache has been reclaimed; 0 before 5.19."""
-        peak = self.limit("memory.peak") or 0
-        return max(0, peak - self.memory().cache)
-
     def note(self, key: str) -> bytes | None:
         """An extended attribute: it lives as long as the cgroup, and needs no disk."""
         return files.attribute(self.fd, f"user.enforcer.{key}")

@@ -206,6 +206,11 @@ class Governor:
         """Whether `decide` should be called again at once."""
         return not self._admit_at
 
+    @property
+    def anyone_waits(self) -> bool:
+        """To start, or to be backed."""
+        return any(self.queues[name].tasks or pool.unbacked for name, pool in self.pools.items())
+
     def pool_of(self, task: Task) -> Pool:
         return self.pools[task.request.pool]
 

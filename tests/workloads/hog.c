@@ -9,6 +9,7 @@
  *   fork=N     go on in N children, and wait for them
  *   behead     go on in a second thread, while the main one exits
  *   report     print the seconds spent growing, and the longest pause in them
+ *   born       print the monotonic time at which it started
  *   watch=PATH print the least MemAvailable seen, in KiB, until the file exists
  */
 #define _GNU_SOURCE
@@ -159,6 +160,8 @@ static void *obey(void *words)
 				usleep(50000);
 		else if (!strcmp(verb, "fork"))
 			spread(atoi(value));
+		else if (!strcmp(verb, "born"))
+			dprintf(1, "%.4f\n", born);
 		else if (!strcmp(verb, "report"))
 			dprintf(1, "%.4f %.4f\n", spent, worst_pause);
 		else if (!strcmp(verb, "behead") && !pthread_create(&thread, NULL, obey, word + 1))
