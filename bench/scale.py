@@ -19,8 +19,8 @@ def _cpu_s(pids):
     return sum(int((each / "schedstat").read_text().split()[0]) for each in _threads(pids)) / 1e9
 
 
-def _rss_mib(pids):
-    return sum(figure(f"/proc/{pid}/status", "VmRSS:") for pid in pids) / 1024
+def _mib(pids, key):
+    return sum(figure(f"/proc/{pid}/status", key) for pid in pids) / 1024
 
 
 def quiet():
@@ -57,5 +57,6 @@ def footprint():
             for options in ([], ["--json"]):
                 samples = seconds(command("enforcer", "inspect", *options), 8)[1:]
                 times += [round(pick(samples) * 1000) for pick in (median, max)]
-            sizes = (_rss_mib([tasks.daemon.process.pid]), _rss_mib(guards()))
+            # The guard's mapped files are the daemon's too.
+            sizes = (_mib([tasks.daemon.process.pid], "VmRSS:"), _mib(guards(), "RssAnon:"))
             yield [count, *(f"{size:.1f}" for size in sizes), *times]

@@ -10,7 +10,7 @@ from statistics import median
 
 from bench.contenders import enforcer
 
-ROUNDS, REPEATS, LINES = 5, 5, 200
+ROUNDS, REPEATS, LINES = 3, 7, 200
 #: In a process of its own, as a fork costs more the larger its parent is.
 CLIENT = """
 import sys, time
@@ -60,19 +60,21 @@ def _client():
     )
 
 
-def _batch():
+def _lines(script):
+    """Seconds for each line of a file of `true`."""
     Path("/run/jobs").write_text("true\n" * LINES)
-    logs = f"--logs=/run/logs{time.monotonic_ns()}"
-    return [], [seconds(command("enforcer", "batch", "-j1", logs, "/run/jobs"), 1)[0] / LINES]
+    return [], [seconds(command("sh", "-c", script), 1)[0] / LINES]
 
 
 def starting():
-    """One task at a time, in turns. `batch` includes its own start, spread over its lines."""
+    """In turns. `batch` includes its own start, spread over its lines."""
     yield "WAY TO_START_MS START_WORST_MS TO_END_MS END_WORST_MS"
     ways = {
         "systemd-run --scope": partial(_through, "systemd-run", "--quiet", "--scope"),
         "Python client": _client,
-        "batch -j1": _batch,
+        "batch -j1": partial(_lines, "enforcer batch -j1 /run/jobs"),
+        "xargs -P2 systemd-run": partial(_lines, "xargs -P2 -n1 systemd-run -q --scope </run/jobs"),
+        "batch -j2": partial(_lines, "enforcer batch -j2 /run/jobs"),
         "python -c pass": lambda: ([], seconds(command(sys.executable, "-c", "pass"), REPEATS)),
         "run": partial(_through, "enforcer", "run", "--"),
         "run --exec": partial(_through, "enforcer", "run", "--exec", "--"),

@@ -31,9 +31,9 @@ LAUNCHER = f"""#!/usr/bin/python3 -I
 import sys
 
 sys.path.insert(0, "/{LIBRARY}")
-from enforcer.cli import main
+from enforcer.__main__ import main
 
-main(prog_name="enforcer")
+main()
 """
 
 

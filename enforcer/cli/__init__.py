@@ -1,5 +1,6 @@
 """The command line. Each command is a module, imported only when it is used."""
 
+import gc
 import importlib
 from typing import Any
 
@@ -21,6 +22,8 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"enforcer.cli.{cmd_name}").command
+        gc.freeze()
+        gc.set_threshold(700)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

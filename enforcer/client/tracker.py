@@ -5,6 +5,7 @@ import select
 import signal
 import time
 from contextlib import suppress
+from itertools import islice
 
 from enforcer import protocol
 from enforcer.client.child import Child
@@ -18,6 +19,8 @@ PATIENCE_S = 10.0
 RETRY_S = 0.2
 #: How many times the patience a task that is queued, or was killed, waits for a restart.
 QUEUED, KILLED = 6, 2
+#: Until it is let go, each is a copy of this process, in no task.
+MOST_STARTING = 8
 
 
 class Tracker:
@@ -28,6 +31,8 @@ class Tracker:
         self._tasks: dict[Task, None] = {}
         self._by_id: dict[str, Task] = {}
         self._changed: dict[Task, None] = {}
+        #: Admitted and not yet running, in order. The first few have been forked.
+        self._at_the_gate: dict[Task, None] = {}
         #: Tasks given up half started, whose receipts the daemon would keep for us.
         self._stale: list[str] = []
         self._retry_at = 0.0
@@ -136,8 +141,15 @@ class Tracker:
             self._connection.receive()
 
     def _take_events(self) -> None:
-        while self._connection and self._connection.events:
-            self._take(self._connection.events.popleft())
+        while self._connection:
+            if self._connection.events:
+                self._take(self._connection.events.popleft())
+                continue
+            first = islice(self._at_the_gate, MOST_STARTING)
+            due = [task for task in first if task.state == "waiting" and not task.cancelled]
+            if not due:
+                return
+            self._admitted(due[0])
 
     def _take(self, event: Message) -> None:
         if (task := self._by_id.get(event["task"])) is None:
@@ -146,8 +158,8 @@ class Tracker:
         match event["event"]:
             case "waiting":
                 task.queue = event
-            case "admitted" if self._connection and not task.cancelled:
-                self._admitted(task)
+            case "admitted":
+                self._at_the_gate[task] = None
             case "started":
                 task.cgroup = event["cgroup"]
                 self._started(task)
@@ -169,6 +181,7 @@ class Tracker:
         if task.child:
             task.child.collect()
         self._by_id.pop(task.id, None)
+        self._at_the_gate.pop(task, None)
         task.id, task.state, task.child = "", "waiting", None
 
     def _send_again(self, task: Task) -> None:
@@ -206,6 +219,7 @@ class Tracker:
     def _started(self, task: Task) -> None:
         if task.state == "starting":
             task.state, task.overdue_at = "running", None
+            self._at_the_gate.pop(task, None)
             self._changed[task] = None
             if task.child:
                 task.child.release()
@@ -218,6 +232,7 @@ class Tracker:
         task.state, task.error = "ended", error
         self._changed[task] = None
         self._by_id.pop(task.id, None)
+        self._at_the_gate.pop(task, None)
         del self._tasks[task]
 
     def _disconnect(self) -> None:

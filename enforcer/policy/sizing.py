@@ -127,7 +127,8 @@ class Sizing:
             return False
         if age_s < PROBATION_S:
             return False
-        use = min(max(int(task.peak * MARGIN), IMPLAUSIBLE), task.request.max)
+        least = min(IMPLAUSIBLE, self.rules.minimum)
+        use = min(max(int(task.peak * MARGIN), least), task.request.max)
         task.size = min(use, max(task.expected, task.size))
         task.expected = use
         return True

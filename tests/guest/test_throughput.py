@@ -70,6 +70,18 @@ def test_retries_stop_at_max_and_raise_the_class(govern):
     assert receipt()["reserved_bytes"] >= 400 * MIB
 
 
+def test_a_client_with_many_admitted_tasks_forks_only_a_few_at_a_time(govern, client):
+    govern()
+    tasks = [client.submit(["hog", "hold"], memory="8M") for _ in range(60)]
+    most = 0
+    while any(task.state != "running" for task in tasks):
+        client.poll()
+        most = max(most, sum(task.state == "starting" for task in tasks))
+    assert 0 < most <= 8
+    client.cancel_all()
+    assert {client.wait(task).status for task in tasks} == {143}
+
+
 def teach(kind, mib):
     Run(f"--class {kind} --memory 400M -- hog how=huge grow={mib} sleep=1.2").ends(0)
 
