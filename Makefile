@@ -11,7 +11,7 @@ FOR_THE_DEB = python3-cffi-backend python3-click python3-prometheus-client pytho
 	python3-pyroute2 python3-tqdm
 # These would start services, so they are only unpacked, for the guests.
 SERVICES = slurmd slurmctld slurm-client munge prometheus
-PEERS = earlyoom nohang
+PEERS = earlyoom nohang oomd systemd-oomd
 # What depends most on the kernel runs on both; the rest on one.
 ON_BOTH = $(patsubst %,tests/guest/test_%.py,enforcement blender run crashes awkward_memory hosts)
 INSTALL = sh packaging/need.sh
@@ -54,8 +54,10 @@ fuzz: ready
 
 bench: ready
 	$(INSTALL) --unpack $(PEERS)
-	$(INSTALL) $(FOR_GUESTS)
-	$(VM) --timeout 7200 --systemd -- python -m bench $(ONLY)
+	$(INSTALL) $(FOR_GUESTS) blender systemd libjsoncpp25
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(VM) --timeout 7200 --systemd --out build/bench -- python -m bench $(ONLY)
+	[ -n "$(ONLY)" ] || $(BIN)/python -m bench.plot build/bench docs/benchmarks.svg
 	[ -n "$(ONLY)" ] || for manager in monitor enforcer; do \
 		$(VM) --memory 4096 -- python -m bench ray_incidents=$$manager || exit; \
 	done
@@ -87,7 +89,7 @@ build/leak: tests/workloads/leak.c | build/hog
 # RQD pins an old psutil, so it has an environment of its own.
 build/rqd: | build/hog
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet opencue-rqd opencue-proto || { rm -rf $@; exit 1; }
+	$@/bin/pip install --quiet 'opencue-rqd==1.37.*' 'opencue-proto==1.37.*' || { rm -rf $@; exit 1; }
 
 clean:
 	rm -rf .venv build dist enforcer/kernel/_native.py enforcer/kernel/enforcer.bpf.o

@@ -87,7 +87,7 @@ def stage(top, wheel, units):
     for unit in HERE.glob("*.service"):
         put(top / units / unit.name, unit.read_text())
     docs = top / "usr/share/doc/enforcer"
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/*.svg")):
         put(docs / page.relative_to(ROOT), page.read_text())
     for example in (*ROOT.glob("cgroups/*.toml"), HERE / "alerts.yml", HERE / "dashboard.json"):
         put(docs / "examples" / example.name, example.read_text())

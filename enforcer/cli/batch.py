@@ -90,8 +90,8 @@ def command(
         raise reader.error
     options["wait"] = options.get("wait") or "30d"
     at_once = len(os.sched_getaffinity(0)) if jobs is None else jobs or MOST_JOBS
-    # Each running job costs this process up to two descriptors.
-    at_once = max(1, min(at_once, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 16) // 2))
+    # Each running job costs this process a descriptor.
+    at_once = max(1, min(at_once, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 24))
     client = connect(or_unprotected=False)
     try:
         journal = Journal(Path(logs or f"{name}.logs"), resume)

@@ -31,8 +31,8 @@ def stalled_disk(here):
     subprocess.run("fsfreeze -u disk; umount -l disk", shell=True, capture_output=True)
 
 
-def test_an_unkillable_victim_is_reported_stuck_and_the_host_moves_on(govern, stalled_disk):
-    daemon = govern('[host]\nkill_window = "3s"', capacity=500)
+def test_an_unkillable_victim_is_reported_stuck_and_the_host_moves_on(govern, stalled_disk, here):
+    daemon = govern(f'[host]\nkill_window = "3s"\n[hooks]\nstuck = "cat >{here}/told"', 500)
     victim = Run("--name victim --memory 100M -- hog how=shared grow=250 mark=disk/x")
     daemon.task("victim", 250)
     until(lambda: " D " in Path(f"/proc/{processes('hog')[0]}/stat").read_text())
@@ -47,6 +47,7 @@ def test_an_unkillable_victim_is_reported_stuck_and_the_host_moves_on(govern, st
     assert pool["booked_bytes"] == stuck["used_bytes"] > 0
     still_enforces()
     assert daemon.log().count(f"kill task={stuck['id']}") == 3
+    until(lambda: Path("told").exists() and stuck["id"] in Path("told").read_text())
     stalled_disk()
     assert "will not die" in victim.ends(137).err
 

@@ -166,7 +166,7 @@ def test_a_slow_leak_draws_a_warning_that_names_the_process(govern, here):
     limits = '[host]\nleak_window = "10s"\n' + hooks(here, warning="cat >>HERE/warnings")
     daemon = govern(limits, capacity=900)
     shutil.copy(shutil.which("hog"), "leaker")
-    script = "hog how=huge grow=200 hold & ./leaker sleep=2 rate=20 grow=600"
+    script = "hog how=huge grow=200 hold & ./leaker sleep=2 rate=20 grow=600 hold"
     run = Run(f"--name old --memory 800M -- sh -c '{script}'")
     steady = Run("--name steady --memory 50M -- hog grow=40 hold")
     (warning,) = until(lambda: events("warnings"), 60)
@@ -175,6 +175,7 @@ def test_a_slow_leak_draws_a_warning_that_names_the_process(govern, here):
     assert 15 * MIB < leak["bytes_per_s"] < 25 * MIB
     assert 5 < leak["seconds_left"] < 35
     assert "leaker (pid" in says("inspect")
+    assert "leaker (pid" in says("explain old")
     assert "leaker (pid" in daemon.log()
     run.kill(), steady.kill()
 
@@ -287,6 +288,8 @@ def test_trace_names_the_leaking_function_and_pythons_stack(govern):
     )
     run = Run("--name t -- sh -c 'python grow.py & leak'")
     daemon.task("t", 5)
+    hide = "mount -t tmpfs none /usr/lib/python3/dist-packages/bcc; enforcer trace t"
+    assert "apt install python3-bpfcc" in subprocess.getoutput(f"unshare -m sh -c '{hide}'")
     assert "apt install linux-headers-" in enforcer("trace t").stderr
 
     kernel = BUILD / "linux-6.1"

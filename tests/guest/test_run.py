@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import random
+import re
 import select
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 
 from enforcer.cli import main
 from tests.guest.harness import ROOT, Run, as_user, enforcer, processes, until
+from tests.manual import examples
 
 
 def test_the_command_starts_in_its_cgroup_as_the_caller(govern):
@@ -173,5 +175,17 @@ def test_run_can_be_interrupted_or_killed_at_any_moment(govern):
 
 def test_the_manuals_python_example_runs(govern):
     govern()
-    example = (ROOT / "docs/python.md").read_text().split("```")[1].removeprefix("python")
+    (example,) = examples("python", "python")
     assert "passed its max" in subprocess.check_output(["python", "-c", example], text=True)
+
+
+@pytest.mark.once
+def test_the_demo_prints_what_the_readme_shows(govern):
+    govern().stop()
+    printed = subprocess.check_output(["sh", ROOT / "docs/demo.sh"], stderr=subprocess.STDOUT)
+
+    def without_figures(text):
+        return " ".join(re.sub(r"\S*\d\S*|\b[a-z]{12}\b", "", text).split())
+
+    for shown in examples("README", "text")[0].partition("\n")[2].split("\n\n"):
+        assert without_figures(shown) in without_figures(printed.decode())

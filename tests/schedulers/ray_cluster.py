@@ -1,11 +1,13 @@
 """A real Ray cluster on the guest's loopback, with timeouts that suit an emulated machine."""
 
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 from tests.guest.harness import CGROUPS, MIB, until
+from tests.manual import examples
 
 ADDRESS = "127.0.0.1:6379"
 SETTINGS = """
@@ -16,6 +18,7 @@ gcs_server_request_timeout_seconds=300 gcs_rpc_server_connect_timeout_s=120
 raylet_start_wait_time_s=300 DASHBOARD_STARTUP_TIMEOUT_S=300 health_check_timeout_ms=120000
 health_check_failure_threshold=100 grpc_keepalive_timeout_ms=300000
 """
+AS_THE_MANUAL_SAYS = dict(re.findall(r"(RAY_\w+)=(\w+)", *examples("ray", "text")))
 # Ray reads these as it is imported.
 os.environ |= dict(f"RAY_{setting}".split("=") for setting in SETTINGS.split())
 os.environ |= {"RAY_ADDRESS": ADDRESS, "RAY_AUTH_MODE": "token"}
@@ -45,7 +48,7 @@ def cluster(pools, memory_mib=None, cpus=2, monitor=None):
     with those settings."""
     Path("/etc/hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename}\n")
     env = os.environ | {"OMP_NUM_THREADS": "1"}
-    env |= {"RAY_memory_monitor_refresh_ms": "0"} if monitor is None else monitor
+    env |= AS_THE_MANUAL_SAYS if monitor is None else monitor
     (CGROUPS / "ray").mkdir()
     try:
         for number, pool in enumerate(pools):

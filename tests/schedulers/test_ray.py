@@ -10,6 +10,7 @@ import ray
 
 import enforcer.integrations.ray as enforced
 from tests.guest.harness import MIB, Daemon, enforcer, processes, until
+from tests.manual import examples
 from tests.schedulers.ray_cluster import cluster
 
 POOLS = '[pool.a]\ncapacity = "500M"\n[pool.b]\ncapacity = "500M"\n'
@@ -20,7 +21,7 @@ def nodes(shared_daemon):
     shared_daemon.stop()
     daemon = Daemon("/run/disk/ray").start(POOLS)
     with cluster(["a", "b"], memory_mib=500, cpus=2):
-        enforced.init(log_to_driver=False)
+        exec(*examples("ray", "python"))
         yield daemon
         ray.shutdown()
     daemon.stop()

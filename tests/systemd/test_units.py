@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.guest.harness import MIB, ROOT, Daemon, Run, enforcer, guard_is_up, until
+from tests.guest.harness import MIB, ROOT, Daemon, Run, guard_is_up, until
+from tests.manual import examples
 
 PACKAGING = ROOT / "packaging"
 LIMITS = Path("/etc/enforcer/enforcer.toml")
@@ -83,8 +84,7 @@ def test_restart_crash_and_watchdog_kill_no_task(service):
     until(guard_is_up)
     systemctl("stop", "enforcer")
     until(lambda: (Path(task_cgroup(run)) / "memory.high").read_text() == "max\n", 2)
-    assert enforcer("release").returncode == 0
-    systemctl("stop", "enforcer-tasks")
+    subprocess.run(["sh", "-ec", examples("operations", "sh")[1].replace("sudo ", "")], check=True)
     Path("done").touch()
     run.ends(0)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from enforcer.policy.causes import Attempts, Cause
-from enforcer.policy.model import Do, State
+from enforcer.policy.model import Do, Request, State
 from enforcer.units import MIB, Size
 from tests.unit.farm import Farm
 
@@ -150,3 +150,23 @@ def test_one_decision_starts_only_a_few_however_many_wait():
     for _ in range(300):
         farm.step(1)
     assert len(farm.pool.active()) == 1000
+
+
+def test_a_retry_asks_for_no_more_than_its_user_may_reserve():
+    farm = Farm(user_cap=Size(400 * MIB))
+    task = farm.submit(300, user=7, overboard=0.1, using=350)
+    assert task.verdict.next_memory == 400 * MIB
+
+
+def test_one_off_classes_do_not_crowd_out_the_one_in_use():
+    farm = Farm()
+    for number in range(600):
+        farm.complete(None, 20, kind="main" if number % 100 == 0 else f"job{number}.sh")
+    assert len(farm.governor.sizing.habits(Request("", kind="main")).samples) == 6
+
+
+def test_a_tiny_task_is_booked_as_low_as_the_configured_minimum():
+    farm = Farm(cold_start=MIB, minimum=MIB)
+    farm.submit(using=0.5)
+    farm.step(5)
+    assert farm.pool.booked == MIB

@@ -1,6 +1,5 @@
 """The package, the fuzzer and the manual."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -10,9 +9,8 @@ import pytest
 
 from enforcer.config.keys import ADOPT_KEYS, CLASS_KEYS, SECTIONS
 from enforcer.config.load import Draft
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+from enforcer.simulator import trace
+from tests.manual import PAGES, ROOT, blocks, examples
 
 
 def test_pip_installs_a_working_command_from_a_git_url(tmp_path):
@@ -45,7 +43,7 @@ def test_a_short_seeded_fuzz_finds_nothing():
 @pytest.mark.parametrize(
     "example",
     [path.read_text() for path in ROOT.glob("cgroups/*.toml")]
-    + [block for page in PAGES for block in re.findall(r"(?s)```toml\n(.*?)```", page.read_text())],
+    + [block for page in PAGES for block in examples(page, "toml")],
     ids=lambda block: block[:20],
 )
 def test_the_shipped_and_the_manuals_limit_files_are_valid(example):
@@ -58,3 +56,13 @@ def test_the_manual_covers_every_key():
     manual = (ROOT / "docs/limit-files.md").read_text()
     keys = {key for keys in (*SECTIONS.values(), CLASS_KEYS, ADOPT_KEYS) for key in keys}
     assert [key for key in keys if f"`{key}" not in manual] == []
+
+
+def test_every_example_is_in_a_language_that_some_test_runs():
+    languages = {language for page in PAGES for language, _ in blocks(page)}
+    assert languages == {"sh", "python", "toml", "json", "text"}
+
+
+def test_the_manuals_trace_is_valid(tmp_path):
+    (tmp_path / "trace").write_text(*examples("commands", "json"))
+    assert [job.duration_s for job in trace.read(f"{tmp_path}/trace")] == [60]
