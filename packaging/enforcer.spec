@@ -35,6 +35,7 @@ if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
 fi
 if [ "$1" = 0 ]; then
     find /usr/share/enforcer -name __pycache__ -prune -exec rm -r {} +
+    rm -rf /run/enforcer
 fi
 
 %files

@@ -1,6 +1,5 @@
 """The packages, as a new user meets them."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -14,8 +13,8 @@ PLAIN = {
     "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" + str(ROOT / "build"),
     "LANG": "C.UTF-8",
 }
-#: Without the archive's lists and the other packages' triggers, which are slow under emulation.
-APT = """Dir::State::lists "/run/disk"; DPkg::NoTriggers "true"; DPkg::ConfigurePending "false";
+#: Without the archive's lists, which are slow to read under emulation.
+APT = """Dir::State::lists "/run/disk";
 DPkg::Options { "--path-include=/usr/share/man/*"; "--path-include=/usr/share/doc/*"; };
 #clear DPkg::Pre-Install-Pkgs; #clear DPkg::Post-Invoke;
 """
@@ -39,7 +38,9 @@ def follow(example):
 
 @pytest.fixture
 def host(here):
-    Path("/usr/sbin/policy-rc.d").unlink(missing_ok=True)
+    # The first keeps services from starting, and the second has every man page indexed.
+    for path in ("/usr/sbin/policy-rc.d", "/var/lib/man-db/auto-update"):
+        Path(path).unlink(missing_ok=True)
     Path("/etc/apt/apt.conf.d/guest").write_text(APT)
     # The guest's systemd reads only its own few units.
     for name in ("enforcer.service", "enforcer-tasks.service"):
@@ -67,7 +68,7 @@ def keeps_a_task_through(upgrade, remove):
     succeeds(remove)
     assert not list(CGROUPS.glob("**/enforcer*"))
     until(lambda: "on_charge" not in succeeds("bpftool prog"))
-    assert not any(map(os.path.exists, ("/usr/share/enforcer", "/etc/enforcer", "/run/enforcer")))
+    assert not [top for top in ("/usr/share", "/etc", "/run") if Path(top, "enforcer").exists()]
     Path("done").touch()
     assert task.wait() == 0
 
@@ -85,7 +86,7 @@ def the_manuals_commands_work():
     assert "hard limits" in follow(*examples("commands", "sh"))
     for scheduler in ("opencue", "slurm"):
         follow(*examples(scheduler, "sh"))
-        assert f"for {scheduler}" in succeeds("enforcer check")
+        assert f"adopt {scheduler}" in succeeds("enforcer check")
     succeeds("rm /etc/enforcer/limits.d/*")
 
 
@@ -96,7 +97,7 @@ def test_install_use_upgrade_and_remove_the_deb(host):
     assert "--memory" in succeeds("zcat /usr/share/man/man1/enforcer-run.1.gz").replace("\\", "")
     kills_a_users_runaway()
     the_manuals_commands_work()
-    keeps_a_task_through("dpkg --no-triggers -i dist/*.deb", "dpkg --no-triggers --purge enforcer")
+    keeps_a_task_through("dpkg -i dist/*.deb", "dpkg --purge enforcer")
 
 
 def test_install_use_upgrade_and_remove_the_rpm(host):

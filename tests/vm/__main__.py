@@ -64,7 +64,9 @@ def qemu(options, tree, scratch):
     command += ["-virtfs", f"local,path={scratch}/out,mount_tag=out,security_model=none"]
     command += ["-drive", f"file={scratch}/disk,format=raw,if=virtio,cache=unsafe"]
     command += ["-kernel", next(tree.glob("boot/vmlinuz-*")), "-initrd", scratch / "initrd"]
-    command += ["-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off tsc=reliable"]
+    # With random addresses, the emulator translates a program afresh each time that it starts.
+    fast = "mitigations=off tsc=reliable norandmaps"
+    command += ["-append", f"console=ttyS0 quiet loglevel=1 panic=-1 {fast}"]
     for node in range(2 if options.numa else 0):
         command += ["-object", f"memory-backend-ram,id=m{node},size={options.memory // 2}M"]
         command += ["-numa", f"node,nodeid={node},cpus={node},memdev=m{node}"]
