@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from enforcer.errors import Refused
 from enforcer.units import KIB, LONGEST_S
 
-VERSION = 1
 DEFAULT_SOCKET = "/run/enforcer/enforcer.sock"
 MOST_REQUEST_BYTES = 32 * KIB
 MOST_NAME = 128

@@ -4,6 +4,7 @@ import shutil
 import sys
 import time
 from contextlib import suppress
+from math import inf
 from typing import IO
 
 from tqdm import tqdm
@@ -13,6 +14,9 @@ from enforcer.client.task import Task
 from enforcer.policy.causes import EVICTIONS, OFFENCES
 from enforcer.protocol import Message
 from enforcer.units import format_duration, format_size, printable
+
+#: How long nothing may run before the user is told why.
+PATIENCE_S = 3.0
 
 
 def _copy(path: str, stream: IO[bytes]) -> None:
@@ -25,6 +29,7 @@ class Report:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._began = time.monotonic()
+        self._complain_at = self._began + PATIENCE_S
         tqdm.monitor_interval = 0  # No thread: this process forks.
         self._bar = tqdm(unit="job", disable=None, leave=False, dynamic_ncols=True, smoothing=0.05)
         self._failed: list[int] = []
@@ -34,6 +39,13 @@ class Report:
     def tick(self) -> None:
         self._bar.total = self._runner.total
         self._bar.update(0)
+        line, now = self._runner.held_up(), time.monotonic()
+        if line is None:
+            self._complain_at = now + PATIENCE_S
+        elif now >= self._complain_at:
+            self._complain_at = inf
+            text = f"line {line.number} is waiting for room; see `enforcer inspect`"
+            self._bar.write(f"enforcer: {text}", sys.stderr)
 
     def attempt_ended(self, job: Job, task: Task, last: bool) -> None:
         receipt = task.receipt or {}

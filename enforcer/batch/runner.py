@@ -5,6 +5,7 @@ import select
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple, cast
 
 from enforcer.batch.journal import Journal
@@ -40,7 +41,7 @@ class Runner:
         self._active: dict[Task, Job] = {}
         self._group = os.urandom(6).hex()
         self._window = 1 if plan.jobs == 1 else plan.jobs + LOOK_AHEAD * (not client.unmanaged)
-        self._retry_at = 0.0
+        self._retry_at, self._active_at = 0.0, time.monotonic()
         self.total = self.skipped = 0
         #: Set it to start nothing more.
         self.stopping = False
@@ -65,12 +66,20 @@ class Runner:
             hungry = self._has_room() and not self._pending and not reader.ended
             over = not self._active and (self.stopping or (reader.ended and not self._pending))
             timeout_s = 0 if over or (self._pending and self._has_room()) else 0.5
+            if self._active:
+                self._active_at = time.monotonic()
             for task in self._client.poll(timeout_s, reader.fd if hungry else None):
                 if task.state == "ended" and task in self._active:
                     self._ended(self._active.pop(task), task, report)
             if hungry and select.select([reader.fd], [], [], 0)[0]:
                 self.add(reader.read())
             tick()
+
+    def held_up(self) -> Line | None:
+        """The next line, if none is running."""
+        if any(task.state != "waiting" for task in self._active):
+            return None
+        return next((job.line for job in chain(self._active.values(), self._pending)), None)
 
     def stop(self) -> None:
         """Ends the running attempts and withdraws the rest."""
@@ -92,7 +101,8 @@ class Runner:
         except NoDaemon:
             self.stopping = True
         except Refused as error:
-            if error.problem.startswith(TOO_MANY_TASKS):
+            in_time = self._active or time.monotonic() - self._active_at < asked.wait_s
+            if error.problem.startswith(TOO_MANY_TASKS) and in_time:
                 self._retry_at = time.monotonic() + 0.5
                 self._pending.appendleft(job)
             else:

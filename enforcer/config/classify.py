@@ -8,7 +8,7 @@ from enforcer.config.model import Config, Match, TaskClass
 from enforcer.config.tool import script_of, tool_of
 from enforcer.config.values import suggest
 from enforcer.errors import Refused
-from enforcer.policy.model import Request
+from enforcer.policy.model import IMPLAUSIBLE, Request
 from enforcer.protocol import Submission
 from enforcer.units import UNLIMITED, parse_reservation, parse_size, quoted
 
@@ -64,7 +64,9 @@ def request_for(
     if pool not in ceilings:
         raise Refused(f"there is no pool {quoted(pool)}", suggest(pool, ceilings))
     whole = ceilings[pool]
-    memory = parse_reservation(asked.memory or "auto") or rule.memory
+    memory = parse_reservation(asked.memory or "auto")
+    if memory is None or memory.of(whole) < IMPLAUSIBLE:
+        memory = rule.memory or memory
     maxima = (rule.max, None if asked.max is None else parse_size(asked.max))
     most = min((size.of(whole) for size in maxima if size is not None), default=UNLIMITED)
     reservation = None if memory is None else memory.of(whole)
@@ -105,5 +107,5 @@ def request_for(
         vouched=not user.uid,
         rule=rule.name,
         observe=config.observes(rule.name),
-        shared_bytes=asked.shared_bytes,
+        shared_bytes=0 if user.uid else asked.shared_bytes,
     )

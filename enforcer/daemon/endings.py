@@ -18,8 +18,8 @@ RECENT_RECEIPTS = 256
 
 
 def _ended_cleanly(handle: Handle) -> bool:
-    """A scheduler collects its own processes, often before their status can be read."""
-    unknown = handle.wait_status is None and handle.cage and (handle.adopted_by or handle.left)
+    """A parent that is not our client may collect a process before its status can be read."""
+    unknown = handle.wait_status is None and handle.cage and not handle.owner_pid
     return handle.wait_status == 0 or bool(unknown)
 
 

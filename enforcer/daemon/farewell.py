@@ -42,10 +42,15 @@ def prepare(handle: Handle, cgroup: Cgroup) -> None:
             os.close(fd)
 
 
+def _worded(handle: Handle, text: str) -> str:
+    option = "--mem" if handle.adopted_by == "slurm" else "--memory"
+    return f"enforcer: {text.replace('--memory', option)}\n"
+
+
 def before_kill(handle: Handle) -> None:
     """A scheduler stops reading a pipe when the task ends, and takes one line at a time."""
     if handle.stderr_pipe is not None:
-        line = "enforcer: " + explanation.on_one_line(views.receipt(handle, time.monotonic()))
+        line = _worded(handle, explanation.on_one_line(views.receipt(handle, time.monotonic())))
         written = threading.Event()
         Lane().add(partial(_write_pipe, os.dup(handle.stderr_pipe), line.encode()[:4000], written))
         written.wait(PIPE_S)
@@ -56,7 +61,7 @@ def _write_pipe(path_fd: int, line: bytes, written: threading.Event) -> None:
     with suppress(OSError):
         pipe = os.open(f"/proc/self/fd/{path_fd}", os.O_WRONLY | os.O_NONBLOCK)
         with open(pipe, "wb", 0) as file:
-            file.write(line + b"\n")
+            file.write(line.removesuffix(b"\n") + b"\n")
     written.set()
     os.close(path_fd)
 
@@ -73,7 +78,7 @@ def _after_kill(handle: Handle, text: str | None) -> None:
 
 def finish(handle: Handle, lane: Lane) -> None:
     receipt, user = handle.receipt, handle.task.request.user
-    text = f"enforcer: {explanation.explain(receipt)}\n" if receipt and receipt["verdict"] else None
+    text = _worded(handle, explanation.explain(receipt)) if receipt and receipt["verdict"] else None
     lane.add(partial(_after_kill, handle, text))
     if text and handle.log_path:
         Lane().add(partial(opencue.append_to_log, handle.log_path, user, handle.task.id, text))

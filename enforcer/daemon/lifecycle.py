@@ -3,7 +3,6 @@
 import os
 import select
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -84,11 +83,14 @@ class Lifecycle:
 
         self._movers.ask(partial(enrol.move_back, handle, handle.leader, handle.cage.cgroup), left)
 
-    def check_room(self, uid: int) -> None:
-        full = len(self.handles) >= (MOST_TASKS * 3 // 4 if uid else MOST_TASKS)
-        if uid and len(self.handles) >= MOST_TASKS_PER_USER:
-            owners = Counter(handle.task.request.user for handle in self.handles.values())
-            full = full or owners[uid] >= MOST_TASKS_PER_USER
+    def check_room(self, uid: int, can_wait: bool = False) -> None:
+        """A batch that is under way can wait, and so leaves a quarter of the room to others."""
+        share, count = 3 / 4 if can_wait else 1, len(self.handles)
+        full = count >= share * (MOST_TASKS * 3 // 4 if uid else MOST_TASKS)
+        if uid and count >= share * MOST_TASKS_PER_USER:
+            tasks = self._governor.tasks.values()
+            own = sum(t.request.user == uid and t.state is not State.RESIDUE for t in tasks)
+            full = full or own >= share * MOST_TASKS_PER_USER
         if full:
             raise Refused(
                 f"{TOO_MANY_TASKS}: at most {MOST_TASKS}, and {MOST_TASKS_PER_USER} for a user",
@@ -193,7 +195,7 @@ class Lifecycle:
     def _on_action(self, do: Do, handle: Handle) -> None:
         if do is Do.ADMIT and not (handle.starting or handle.cage):
             self._unstarted[handle] = None
-            handle.tell("admitted", reserved_bytes=handle.task.reserved)
+            handle.tell("admitted")
         elif do is Do.GIVE_UP:
             handle.receipt = views.receipt(handle, time.monotonic())
             self.endings.deliver(handle)

@@ -10,7 +10,7 @@ from functools import partial
 from enforcer.daemon import enrol, log
 from enforcer.daemon.controller import Controller
 from enforcer.kernel import files, process
-from enforcer.kernel.cgroup import unless_gone
+from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.kernel.process import Process
 
 #: How often the sizes that growth is measured from are taken, while the host is at ease.
@@ -24,6 +24,12 @@ def _outside(pid: int) -> bool:
     with unless_gone():
         return enrol.task_of(pid) is None
     return False
+
+
+def _sizes(governed: list[Cgroup]) -> dict[int, int]:
+    pids = set(process.all_pids()) - {1, os.getpid()}
+    pids -= {pid for cgroup in governed for pid in cgroup.pids()}
+    return {pid: process.private_bytes(pid) for pid in pids}
 
 
 class Hunter:
@@ -42,24 +48,23 @@ class Hunter:
         if controller.governor.hunt and now >= self._hunt_at:
             self._busy = True
             protect = controller.config.settings.protect
-            work = partial(self._hunt, protect, host.eviction_margin)
+            work = partial(self._hunt, self._governed(), protect, host.eviction_margin)
             controller.chores.ask(work, self._hunted)
         elif now >= self._baseline_at and not host.near_floor(host.reading.available):
             self._baseline_at = now + BASELINE_S
-            controller.chores.do(self._take_baseline)
+            controller.chores.do(partial(self._take_baseline, self._governed()))
 
-    def _sizes(self) -> dict[int, int]:
-        ours = {1, os.getpid(), *self._controller.site.root.pids()}
-        pids = set(process.all_pids()) - ours
-        return {pid: process.private_bytes(pid) for pid in pids}
+    def _governed(self) -> list[Cgroup]:
+        handles = (each for pool in self._controller.pools.values() for each in pool.elsewhere)
+        return [self._controller.site.root, *(each.cage.cgroup for each in handles if each.cage)]
 
-    def _take_baseline(self) -> None:
-        self._baselines = [*self._baselines[-1:], self._sizes()]
+    def _take_baseline(self, governed: list[Cgroup]) -> None:
+        self._baselines = [*self._baselines[-1:], _sizes(governed)]
 
-    def _hunt(self, protect: Sequence[str], least_growth: int) -> bool:
+    def _hunt(self, governed: list[Cgroup], protect: Sequence[str], least_growth: int) -> bool:
         """Only the one that grew most may die. If that is protected, no other goes in its place."""
         before = self._baselines[0] if self._baselines else {}
-        grown = [(size - before.get(pid, 0), pid) for pid, size in self._sizes().items()]
+        grown = [(size - before.get(pid, 0), pid) for pid, size in _sizes(governed).items()]
         outside = (each for each in sorted(grown, reverse=True) if _outside(each[1]))
         growth, pid = next(outside, (0, 0))
         if growth < least_growth:

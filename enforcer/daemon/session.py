@@ -112,9 +112,7 @@ class Session:
                 return self._reply(caller)
             self._caller = caller
             wanted = classify.variables(self._controller.config)
-            return self._reply(
-                {"version": protocol.VERSION, "env": wanted, "inside": caller.inside}
-            )
+            return self._reply({"env": wanted, "inside": caller.inside})
 
         self._desk.clerks.ask(
             partial(
@@ -128,7 +126,7 @@ class Session:
 
     def _submit(self, message: Message) -> Message:
         caller, asked = self._known_caller(), protocol.submission(message)
-        self._lifecycle.check_room(caller.uid)
+        self._lifecycle.check_room(caller.uid, can_wait=bool(asked.slots and self._handles))
         user = classify.User(caller.uid, caller.name)
         request = classify.request_for(
             self._controller.config, asked, user, self._controller.ceilings
@@ -229,7 +227,7 @@ class Session:
                 reply = partial(
                     self._connection.reply, f'{{"reply":{{"rows":[{",".join(rows)}]}}}}\n'.encode()
                 )
-            except EnforcerError as error:
+            except Exception as error:
                 reply = partial(self._reply, error)
             self._controller.loop.post(reply)
 

@@ -99,15 +99,17 @@ def _with_suggestion(row: sqlite3.Row) -> Message:
 
 
 def report(path: str, wanted: Filter) -> list[Message]:
+    """Of the attempts that ran."""
     classes = """
         SELECT uid, user, class, count(*) AS attempts, count(sustained_bytes) AS clean,
                avg(reserved_bytes) AS mean_reserved_bytes, avg(peak_bytes) AS mean_peak_bytes,
                max(peak_bytes) AS max_peak_bytes,
                total(reserved_bytes * duration_s) AS reserved_byte_s,
                total(peak_bytes * duration_s) AS peak_byte_s,
-               avg(peak_bytes) FILTER (WHERE sustained_bytes) AS clean_mean,
-               avg(1.0 * peak_bytes * peak_bytes) FILTER (WHERE sustained_bytes) AS clean_square
-        FROM attempts INDEXED BY by_class WHERE {where} GROUP BY uid, class
+               avg(peak_bytes) FILTER (WHERE sustained_bytes NOT NULL) AS clean_mean,
+               avg(1.0 * peak_bytes * peak_bytes) FILTER (WHERE sustained_bytes NOT NULL)
+                   AS clean_square
+        FROM attempts INDEXED BY by_class WHERE peak_bytes AND {where} GROUP BY uid, class
         ORDER BY reserved_byte_s DESC"""
     troubled = """FROM attempts INDEXED BY troubled
                   WHERE (outcome != 'finished' OR would_be IS NOT NULL OR oom_kills)

@@ -23,7 +23,7 @@ def refuse_the_impossible(request: Request, pool: Pool, rules: Rules) -> None:
             raise Refused(
                 f"a reservation of {format_size(size)} can never fit: "
                 f"it is more than {whose} ({format_size(most)})",
-                f"ask for {format_size(most * 0.99)} or less",
+                f"ask for {format_size(min(most, pool.advisable) * 0.99)} or less",
             )
 
 
@@ -50,13 +50,13 @@ class Admission:
         """Backs running tasks' reservations, oldest first."""
         if not self.pool.unbacked:
             return
-        waiting = (head for line in self.queue.lines() for head in line.heads())
+        waiting = [head for line in self.queue.lines() for head in line.heads()]
         entitled = [task.submitted_at for task in waiting if not task.request.backfill]
         for task in list(self.pool.unbacked):
             if task.backfill and entitled and min(entitled) < task.started_at:
                 continue
             extra = max(0, task.size - self.pool.entries[task].booked)
-            if self._over_cap(task, extra):
+            if self._over_cap(task, extra) or self._crowds_out(task, extra, waiting):
                 continue
             if extra > max(0, self.pool.free):
                 if task.backfill:
@@ -96,7 +96,7 @@ class Admission:
     def _front(self, line: Line) -> Front | None:
         pool, heads = self.pool, []
         # One that could not fit even with every task gone holds nobody up.
-        reachable = pool.capacity - pool.immovable_bytes() - pool.unowned
+        reachable = pool.reachable
         for task in line.heads():
             request = task.request
             if not self._has_slot(task):
@@ -141,9 +141,8 @@ class Admission:
         when the tasks before it end. Another user waits for that only so long."""
         pool, head = self.pool, blocker.heads[0]
         if task.request.user != head.request.user:
-            users = len({*pool.booked_by_user, task.request.user, head.request.user})
-            fair = pool.booked_by_user[task.request.user] + need <= pool.capacity // users
-            if fair and self.now - front.since >= self.rules.ageing_s / 4:
+            waited = self.now - front.since >= self.rules.ageing_s / 4
+            if waited and self._is_fair(task, need, [head]):
                 return True
         if self._jumped is None:
             self._jumped = sum(
@@ -152,6 +151,25 @@ class Admission:
                 if other.started_at >= blocker.since and other.submitted_at >= head.submitted_at
             )
         return self._jumped + need + max(head.size, head.expected) <= pool.capacity
+
+    def _crowds_out(self, task: Task, more: int, waiting: list[Task]) -> bool:
+        """Anyone can start at once. Only root's word puts that before other users in the queue."""
+        request = task.request
+        if request.vouched or not request.at_once:
+            return False
+        others = [
+            each
+            for each in waiting
+            if each.request.user != request.user
+            and self._has_slot(each)
+            and each.size <= self.pool.reachable
+        ]
+        return bool(others) and not self._is_fair(task, more, others)
+
+    def _is_fair(self, task: Task, more: int, waiting: list[Task]) -> bool:
+        booked, user = self.pool.booked_by_user, task.request.user
+        users = {*booked, user, *(each.request.user for each in waiting)}
+        return booked[user] + more <= self.pool.capacity // len(users)
 
     def _over_cap(self, task: Task, more: int) -> bool:
         user = task.request.user

@@ -32,6 +32,8 @@ from enforcer.units import MIB, Size
 
 #: Less than this is not worth keeping a cgroup for; the pool's demand still includes it.
 LEAST_RESIDUE = MIB
+#: Nor are the smallest, past this many in a pool.
+MOST_RESIDUES = 256
 ADMIT_S = 1.0
 #: Keeps one decision short, however many wait.
 STARTS_AT_ONCE = 16
@@ -171,6 +173,9 @@ class Governor:
         if residue < LEAST_RESIDUE:
             self._end(task, now)
         else:
+            others = [each for each in self.pool_of(task).immovable if each.state is State.RESIDUE]
+            if len(others) >= MOST_RESIDUES:
+                self._end(min(others, key=lambda each: each.demand), now)
             task.move(State.RESIDUE, now)
             self.pool_of(task).post(task)
         self._admit_at = 0.0

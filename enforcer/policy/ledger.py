@@ -120,6 +120,16 @@ class Pool:
         """What can still be promised; negative if more has been than there now is."""
         return self.capacity - self.unowned - self.booked
 
+    @property
+    def reachable(self) -> int:
+        """What could be promised with every task gone."""
+        return self.capacity - self.immovable_bytes() - self.unowned
+
+    @property
+    def advisable(self) -> int:
+        """The most that is worth asking for: what the host can spare is never quite steady."""
+        return self.capacity * 19 // 20 if self.host_bound else self.ceiling
+
     def immovable_bytes(self) -> int:
         return sum(task.demand for task in self.immovable)
 

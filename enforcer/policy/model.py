@@ -62,7 +62,7 @@ class Request:
     at_once: bool = False
     #: Root stands behind its size, so the size counts in its favour even while not backed.
     vouched: bool = False
-    #: So much shared memory belongs to its scheduler, as Ray's object store does.
+    #: Root says that so much shared memory belongs to its scheduler, as Ray's object store does.
     shared_bytes: int = 0
     #: The limit files' class, if it has one.
     rule: str = ""

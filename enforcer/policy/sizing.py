@@ -100,7 +100,7 @@ class Sizing:
         """The reservation for a waiting task, and what it is expected to need."""
         request = task.request
         rules, habits, declared = self.rules, self.habits(request), request.memory
-        most = max(1, min(request.max, pool.capacity - pool.immovable_bytes()))
+        most = max(1, min(request.max, pool.reachable))
         if declared and request.declared:
             # What a class really uses may delay a declaration that fits, but never bar it.
             if now - max(task.submitted_at, habits.learned_at) > habits.overdue_s:
@@ -135,8 +135,8 @@ class Sizing:
 
     def next_memory(self, task: Task, pool: Pool) -> int | None:
         """For an offender's retry. None if it has already had all that it can get."""
-        most = min(task.request.max, pool.capacity if pool.host_bound else pool.ceiling)
-        most = min(most, self.rules.cap_of(task.request.user, pool.ceiling))
+        cap = self.rules.cap_of(task.request.user, pool.ceiling)
+        most = min(task.request.max, pool.advisable, cap)
         return retry_size(self.rules, max(task.peak, task.size), most)
 
     def learn(self, request: Request, sample: Sample, now: float) -> None:

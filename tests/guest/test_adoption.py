@@ -147,6 +147,17 @@ task = "render"
 """
 
 
+def test_a_cgroup_governed_in_place_is_not_hunted_as_an_outsider(govern, unit):
+    limits = '[host]\noutside = "kill"\n' + IN_PLACE.replace("100M", "1200M")
+    daemon = govern(limits)
+    script = f"echo $$ >{unit}/cgroup.procs; exec hog how=huge grow=1100 await=done"
+    service = subprocess.Popen(["sh", "-c", script])
+    daemon.task("render", 1090)
+    assert subprocess.run(["hog", "how=huge", "rate=200", "grow=900"]).returncode == -signal.SIGKILL
+    Path("done").touch()
+    assert service.wait(30) == 0
+
+
 @pytest.mark.parametrize("ending", ["killed", "released"])
 def test_a_cgroup_is_governed_in_place_and_gets_its_own_limits_back(govern, unit, ending):
     daemon = govern(IN_PLACE, capacity=400)

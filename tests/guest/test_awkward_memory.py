@@ -33,6 +33,18 @@ def test_tmpfs_residue_stays_booked_under_its_owner_until_it_is_deleted(govern, 
     waiter.ends(0)
 
 
+@pytest.mark.once
+def test_residues_past_the_limit_lose_their_names_but_stay_booked(govern, shm):
+    daemon = govern(capacity=800)
+    lines = (f"exec fallocate -l 2M {shm}{n}\n" for n in range(290))
+    assert enforcer("batch -j4 --memory 16M", input="".join(lines)).returncode == 0
+    status = daemon.inspect()
+    assert len(status["residue"]) == 256
+    assert status["pools"][0]["used_bytes"] + status["pools"][0]["unowned_bytes"] > 540 * MIB
+    for file in shm.parent.glob(f"{shm.name}*"):
+        file.unlink()
+
+
 def test_a_tmpfs_runaway_costs_one_kill_and_no_more(govern, shm):
     daemon = govern(capacity=400)
     small = [Run(f"--name s{n} --memory 10M -- hog grow=20 await=done") for n in range(3)]

@@ -4,6 +4,7 @@ import json
 import signal
 import sqlite3
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -158,6 +159,30 @@ def test_an_interrupted_batch_resumes_where_it_was(govern, number):
     Path("go").touch()
     assert "5 succeeded, 0 failed, 3 done before" in enforcer("batch --resume jobs").stderr
     assert sorted(Path("ran").read_text().split()) == list("01234567")
+
+
+def test_a_batch_that_cannot_start_says_so(govern):
+    daemon = govern(capacity=300)
+    holder = Run("--name holder --memory 300M -- hog await=done")
+    daemon.task("holder")
+    Path("jobs").write_text("# first\necho ran")
+    with subprocess.Popen(["enforcer", "batch", "jobs"], stderr=subprocess.PIPE) as batch:
+        assert b"line 2 is waiting" in batch.stderr.readline()
+        Path("done").touch()
+        assert b"1 succeeded" in batch.stderr.read()
+    holder.ends(0)
+
+
+def test_a_users_batches_leave_room_for_run(govern):
+    daemon = govern()
+    Path("jobs").write_text("hog await=done\n" * 600)
+    command = "enforcer batch -j2 --memory 16M jobs --logs"
+    batches = [subprocess.Popen([*command.split(), logs], **as_user(2001)) for logs in "ab"]
+    until(lambda: time.sleep(1) or daemon.inspect()["pools"][0]["waiting"] >= 764, 90)
+    Run("--memory 16M -- true", **as_user(2001)).ends(0)
+    assert daemon.inspect()["pools"][0]["waiting"] == 764
+    for batch in batches:
+        batch.kill(), batch.wait()
 
 
 def test_a_batch_on_a_pipe_starts_before_its_input_ends(govern):

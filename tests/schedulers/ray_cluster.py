@@ -38,7 +38,9 @@ def _start(number, pool, memory_mib, cpus, env):
     options += [f"--address={ADDRESS}"] if number else head
     enter = f'echo $$ >{CGROUPS}/ray/cgroup.procs; exec ray start "$@" >>/run/ray.log 2>&1'
     command = ["sh", "-c", enter, "sh", *options]
-    started = subprocess.run(command, env=env | {"ENFORCER_POOL": pool}, cwd="/")
+    # The second node's object store is charged to the tasks that fill it.
+    env = env | {"ENFORCER_POOL": pool} | ({"RAY_preallocate_plasma_memory": "0"} if number else {})
+    started = subprocess.run(command, env=env, cwd="/")
     assert started.returncode == 0, Path("/run/ray.log").read_text()
 
 

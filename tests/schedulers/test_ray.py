@@ -64,7 +64,7 @@ def test_the_old_leaker_dies_with_its_child_and_the_caller_learns_why(daemon, he
 
 
 def test_totals_add_up_and_a_retry_with_more_goes_where_there_is_room(daemon, here):
-    holder = hog("grow=280 await=done", "a", 300, "holder").remote(here)
+    holder = hog("how=shared grow=280 await=done", "a", 300, "holder").remote(here)
     daemon.task("holder", 280)
     status = json.loads(enforcer("inspect --ray --json").stdout)
     assert len({node["NodeManagerAddress"] for node in ray.nodes()}) == 1

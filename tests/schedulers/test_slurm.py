@@ -91,7 +91,8 @@ def test_jobs_borrow_in_place_and_the_offender_is_told_why_it_died(govern):
 
     Path("go").touch()
     assert (outcome(borrower), outcome(lender)) == ("FAILED", "COMPLETED")
-    assert "reservation of 100M" in Path(f"slurm-{borrower}.out").read_text()
+    said = Path(f"slurm-{borrower}.out").read_text()
+    assert "reservation of 100M" in said and "ask for more: --mem " in said
     assert not Path("next").exists()
     assert not processes("hog")
 

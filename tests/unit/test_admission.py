@@ -1,8 +1,9 @@
 import pytest
 
+from enforcer.errors import Refused
 from enforcer.policy.causes import Attempts, Cause
 from enforcer.policy.model import Do, Request, State
-from enforcer.units import MIB, Size
+from enforcer.units import MIB, Size, parse_size
 from tests.unit.farm import Farm
 
 
@@ -170,3 +171,40 @@ def test_a_tiny_task_is_booked_as_low_as_the_configured_minimum():
     farm.submit(using=0.5)
     farm.step(5)
     assert farm.pool.booked == MIB
+
+
+def test_the_size_that_a_refusal_advises_starts():
+    farm = Farm(None, total=16_000)
+    farm.outside = 1000
+    farm.step()
+    with pytest.raises(Refused) as refusal:
+        farm.submit(16_000)
+    advised = parse_size(refusal.value.fix.split()[2]).of(0) / MIB
+    assert advised > 13_000
+    assert farm.submit(advised).state is State.RUNNING
+
+
+def test_a_retry_still_fits_after_the_host_has_lost_a_little():
+    farm = Farm(None, total=16_000)
+    killed = farm.submit(100, 12_000, overboard=0)
+    farm.outside = 200
+    farm.end(killed)
+    assert farm.submit(killed.verdict.next_memory / MIB).state is State.RUNNING
+
+
+def test_a_user_who_starts_tasks_at_once_does_not_starve_the_queue():
+    farm = Farm()
+    running = [farm.submit(100, user=1, at_once=True) for _ in range(10)]
+    waiter = farm.submit(400, user=2)
+    for _ in range(10):
+        running.append(farm.submit(100, user=1, at_once=True))
+        farm.end(running.pop(0))
+    assert waiter.state is State.RUNNING
+    assert farm.pool.booked_by_user[1] == 600 * MIB
+
+
+def test_only_the_largest_residues_are_kept_by_name():
+    farm = Farm(100_000)
+    for mib in range(2, 302):
+        farm.end(farm.submit(5), residue=mib)
+    assert sorted(task.demand // MIB for task in farm.governor.tasks.values()) == [*range(46, 302)]

@@ -129,6 +129,18 @@ def test_a_class_may_set_a_max_under_the_memory_that_it_inherits(read):
     assert classify.request_for(config, asked, user, {"default": 48 * GIB}).memory == GIB
 
 
+def test_a_declaration_of_next_to_nothing_gives_way_to_the_class(read):
+    config, user = read('[defaults]\nmemory = "1G"'), classify.User(7, "ann")
+    asked = Submission([], {}, memory="1B")
+    assert classify.request_for(config, asked, user, {"default": 48 * GIB}).memory == GIB
+
+
+@pytest.mark.parametrize(("uid", "exempt"), [(0, GIB), (7, 0)])
+def test_only_root_can_have_shared_memory_left_out_of_demand(read, uid, exempt):
+    asked, user = Submission([], {}, shared_bytes=GIB), classify.User(uid, "ann")
+    assert classify.request_for(read(""), asked, user, {"default": GIB}).shared_bytes == exempt
+
+
 def test_the_shipped_file_shows_the_true_defaults(read):
     shipped = (ROOT / "cgroups/enforcer.toml").read_text().partition("# A class takes")[0]
     spelled_out = read(re.sub(r"(?m)^# (?!floor)(\w+ = )", r"\1", shipped))

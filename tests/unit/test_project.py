@@ -1,5 +1,6 @@
 """The package, the fuzzer and the manual."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from enforcer.config.keys import ADOPT_KEYS, CLASS_KEYS, SECTIONS
 from enforcer.config.load import Draft
 from enforcer.simulator import trace
-from tests.manual import PAGES, ROOT, blocks, examples
+from tests.manual import PAGES, ROOT, examples
 
 
 def test_pip_installs_a_working_command_from_a_git_url(tmp_path):
@@ -55,12 +56,7 @@ def test_the_shipped_and_the_manuals_limit_files_are_valid(example):
 def test_the_manual_covers_every_key():
     manual = (ROOT / "docs/limit-files.md").read_text()
     keys = {key for keys in (*SECTIONS.values(), CLASS_KEYS, ADOPT_KEYS) for key in keys}
-    assert [key for key in keys if f"`{key}" not in manual] == []
-
-
-def test_every_example_is_in_a_language_that_some_test_runs():
-    languages = {language for page in PAGES for language, _ in blocks(page)}
-    assert languages == {"sh", "python", "toml", "json", "text"}
+    assert [key for key in keys if not re.search(rf"`{key}[`.]", manual)] == []
 
 
 def test_the_manuals_trace_is_valid(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from enforcer.cli import main
+from enforcer.history.queries import Filter, report
 from enforcer.history.store import History
 from enforcer.units import GIB, MIB
 from tests.unit.test_history import attempt
@@ -61,6 +62,13 @@ def test_the_page_stands_alone_and_shows_names_as_text(tmp_path):
     )
     assert page.tags.count("rect") > 20
     assert HOSTILE in page.text
+
+
+def test_tasks_too_short_to_be_read_count_and_those_that_never_ran_do_not(tmp_path):
+    attempts = [attempt(n)._replace(sustained=0) for n in range(1, 4)]
+    History(f"{tmp_path}/h").add([*attempts, attempt(0)], 10**9, 10**9)
+    (each,) = report(f"{tmp_path}/h", Filter())[0]["classes"]
+    assert (each["attempts"], each["mean_peak_bytes"], each["suggested_bytes"]) == (3, 2, 16 * MIB)
 
 
 def test_the_alert_rules_are_valid():

@@ -24,6 +24,7 @@ from enforcer.units import MIB
 #: call of the same function, unless the last one left this much behind.
 LINGER_S, LEFTOVERS = 0.2, 8 * MIB
 WAIT = "10m"
+PREALLOCATE = "RAY_preallocate_plasma_memory"
 #: How long to run unprotected before trying a missing daemon again.
 BACK_OFF_S = 30.0
 
@@ -37,7 +38,9 @@ class Lease:
         self._size_at_start = 0
         self._idle_since: float | None = None
         self._retry_at = 0.0
-        self._store_bytes: int | None = None
+        #: A preallocated object store is charged to no task.
+        preallocated = os.environ.get(PREALLOCATE) in ("1", "true")
+        self._store_bytes = 0 if preallocated else None
         self._idle = threading.Event()
         #: Why the current call must not run.
         self.refusal: errors.OutOfMemory | None = None
