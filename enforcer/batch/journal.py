@@ -49,7 +49,7 @@ class Journal:
                     self._take(json.loads(text))
                 except json.JSONDecodeError:
                     continue  # Torn by a crash: that job runs again.
-                except (KeyError, TypeError, RecursionError):
+                except (KeyError, TypeError, ValueError, RecursionError):
                     raise EnforcerError(
                         printable(f"{self.folder / JOB_LOG}: line {number} is not one of ours"),
                         "upgrade enforcer, or give this batch other --logs",

@@ -71,3 +71,14 @@ def test_job_log_version_1_resumes_even_when_torn_and_no_log_is_overwritten(tmp_
     assert Journal(tmp_path, resume=True).done == {("echo a", 1)}
     assert not Journal(tmp_path, resume=False).done
     assert not Journal(tmp_path, resume=True).done
+
+
+@pytest.mark.parametrize(
+    "entry",
+    ['{"version": 2}', "7", "[]", '{"a": 1}', '{"status": 0, "command": "a", "repeat": "b"}'],
+)
+def test_a_job_log_that_is_not_ours_is_refused_and_left_as_it_is(tmp_path, entry):
+    (log := tmp_path / "jobs.jsonl").write_text(f"{entry}\n")
+    with pytest.raises(EnforcerError, match="line 1 is not one of ours"):
+        Journal(tmp_path, resume=True)
+    assert log.read_text() == f"{entry}\n"
