@@ -20,7 +20,13 @@ class Process:
     def __init__(self, pid: int, fd: int | None = None) -> None:
         self.pid = pid
         self.fd = -1
-        self.fd = os.pidfd_open(pid) if fd is None else fd
+        try:
+            self.fd = os.pidfd_open(pid) if fd is None else fd
+        except OSError as error:
+            # The pid is no process's: it is being collected just now, or a thread has it.
+            if error.errno in (errno.EINVAL, errno.ENOENT):
+                raise ProcessLookupError(errno.ESRCH, "the process has ended") from None
+            raise
 
     def __del__(self) -> None:
         if self.fd >= 0:

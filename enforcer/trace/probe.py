@@ -10,6 +10,11 @@ import time
 from contextlib import suppress
 
 NO_BCC = 3
+#: Each kernel function's name since folios, and before them.
+HOOKS = {
+    "on_moved_page": ("folio_migrate_flags", "migrate_page_states"),
+    "on_new_page": ("folio_add_new_anon_rmap", "page_add_new_anon_rmap"),
+}
 
 
 def main(cgroup_id: str, level: str, seconds: str) -> None:
@@ -20,10 +25,8 @@ def main(cgroup_id: str, level: str, seconds: str) -> None:
     source = os.path.join(os.path.dirname(__file__), "probe.c")
     flags = ["-w", f"-DCGROUP_ID={cgroup_id}ULL", f"-DCGROUP_LEVEL={level}"]
     bpf = BPF(src_file=source.encode(), cflags=flags)
-    name = "page_add_new_anon_rmap"
-    if BPF.ksymname(b"folio_add_new_anon_rmap") != -1:
-        name = "folio_add_new_anon_rmap"
-    bpf.attach_kprobe(event=name, fn_name="on_new_page")
+    for handler, (new, old) in HOOKS.items():
+        bpf.attach_kprobe(event=new if BPF.ksymname(new.encode()) != -1 else old, fn_name=handler)
     with suppress(KeyboardInterrupt):
         print(f"enforcer: tracing for {seconds} s; Ctrl-C ends it early", file=sys.stderr)
         time.sleep(float(seconds))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from enforcer.client import Client
-from tests.guest.harness import Daemon, enforcer, oom_kills, processes
+from tests.guest.harness import Daemon, enforcer, oom_kills, processes, task_cgroups
 
 
 def pytest_configure(config):
@@ -77,6 +77,9 @@ def govern(shared_daemon, here, request):
     finally:
         if request.node.failed:
             print(daemon.log()[-6000:])
+            for cgroup in task_cgroups():
+                with suppress(OSError):
+                    (cgroup / "cgroup.kill").write_text("1")
             for pid in processes("hog") + processes("enforcer") + processes("sleep"):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)

@@ -130,7 +130,8 @@ def test_of_forty_small_offenders_the_fewest_die(govern, client):
     def all_grown():
         client.poll(0.3)
         live = daemon.inspect()["tasks"]
-        return all(t["used_bytes"] >= 20 * MIB and t["state"] == "running" for t in live)
+        # The kernel's counters lag by up to 64 pages for each CPU.
+        return all(t["used_bytes"] >= 19 * MIB and t["state"] == "running" for t in live)
 
     until(all_grown, 60)
     Path("done").touch()

@@ -23,6 +23,7 @@ from tests.guest.harness import (
     Run,
     as_user,
     enforcer,
+    figure,
     guard_is_up,
     processes,
     until,
@@ -280,7 +281,22 @@ def test_prometheus_scrapes_the_metrics_and_every_panel_and_alert_finds_its_seri
             server.wait()
 
 
-def test_trace_names_the_leaking_function_and_pythons_stack(govern):
+@pytest.fixture
+def restless_pages():
+    """The kernel copies pages all the time, to make huge ones and to compact."""
+    pause = Path("/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs")
+    usual, counters = pause.read_text(), ("thp_collapse_alloc ", "pgmigrate_success ")
+    before = [figure("/proc/vmstat", key) for key in counters]
+    pause.write_text("1000")
+    loop = "while sleep 2; do echo 1 >/proc/sys/vm/compact_memory; done"
+    with subprocess.Popen(loop, shell=True) as compactor:
+        yield
+        compactor.kill()
+    pause.write_text(usual)
+    assert all(figure("/proc/vmstat", key) > n for key, n in zip(counters, before, strict=True))
+
+
+def test_trace_names_the_leaking_function_and_pythons_stack(govern, restless_pages):
     daemon = govern()
     Path("grow.py").write_text(
         "import time\ndef hoard(kept):\n while True:\n"
@@ -297,7 +313,7 @@ def test_trace_names_the_leaking_function_and_pythons_stack(govern):
     subprocess.run(f"{links}; ln -s {kernel}/usr/src/* /usr/src", shell=True, check=True)
     found = says("trace t --duration 8s --folded folded --json")
     top = found["stacks"][0]
-    assert (top["process"], top["frames"][1:3]) == ("leak", ["forget_to_free", "main"])
+    assert (top["process"], top["frames"][1:3]) == ("leak", ["forget_to_free", "main"]), found
     assert 15 * MIB < top["bytes"] < 35 * MIB
     churn = [each["bytes"] for each in found["stacks"] if "churn_and_free" in each["frames"]]
     assert sum(churn) < 4 * MIB
