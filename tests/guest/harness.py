@@ -50,7 +50,9 @@ def guards():
 
 def guard_is_up():
     with suppress(OSError, StopIteration):
-        return guards() and all(figure(f"/proc/{pid}/status", "VmLck:") for pid in guards())
+        # A guard that is exiting has no such line.
+        locked = [figure(f"/proc/{pid}/status", "VmLck:") for pid in guards()]
+        return locked and all(locked)
     return False
 
 
