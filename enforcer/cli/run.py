@@ -74,9 +74,9 @@ def attempt_all(client: Client, asked: Submission, launch: Launch, retries: int)
 
 
 def exit_status(task: Task) -> int:
-    if "CUE_FRAME_ID" in os.environ and opencue.is_memory_failure(task.cause):
+    if opencue.FRAME_ID in os.environ and opencue.is_memory_failure(task.cause):
         return opencue.MEMORY_FAILURE
-    if "CUE_FRAME_ID" in os.environ and task.cause == Cause.MAX:
+    if opencue.FRAME_ID in os.environ and task.cause == Cause.MAX:
         return 1  # Cuebot takes 137 for a memory failure too.
     return task.status
 

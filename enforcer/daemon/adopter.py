@@ -14,6 +14,7 @@ from enforcer.daemon.handle import Handle
 from enforcer.daemon.lifecycle import Lifecycle
 from enforcer.daemon.loop import Alarm, Lane
 from enforcer.errors import Refused
+from enforcer.integrations import opencue
 from enforcer.kernel import process
 from enforcer.kernel.cgroup import unless_gone
 from enforcer.kernel.process import all_pids
@@ -120,9 +121,12 @@ class Adopter:
         if handle.adopted_by and (cage := handle.cage):
             place = cage.cgroup.path.removeprefix(site.mount())
             self._adopted[handle.leader_pid or place] = handle
-            self._lanes[handle.task.request.user].add(
-                partial(farewell.prepare, handle, cage.cgroup)
-            )
+            lane = self._lanes[handle.task.request.user]
+            lane.add(partial(farewell.prepare, handle, cage.cgroup))
+            if handle.adopted_by == "opencue" and (leader := handle.leader):
+                lane.add(
+                    partial(enrol.gather_strays, handle, leader, cage.cgroup, opencue.FRAME_ID)
+                )
 
     def _on_ended(self, handle: Handle) -> None:
         if handle.adopted_by:

@@ -3,7 +3,9 @@
 import errno
 import os
 import pwd
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from enforcer.config.adoption import kept_in_place
@@ -12,7 +14,7 @@ from enforcer.daemon import act, records, tree
 from enforcer.daemon.handle import Handle
 from enforcer.daemon.in_place import InPlace
 from enforcer.errors import Refused
-from enforcer.kernel import cgroup, process
+from enforcer.kernel import cgroup, files, process
 from enforcer.kernel.cgroup import Cgroup, unless_gone
 from enforcer.kernel.process import Process
 from enforcer.units import MIB
@@ -129,20 +131,42 @@ def move_back(handle: Handle, leader: Process, group: Cgroup) -> None:
     process.set_oom_score_adj(leader.pid, 0)
 
 
-def adopt(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
-    """Moves a running process, and then all that it has forked, until nothing is left behind."""
-    if task_of(leader.pid):
-        raise Refused("the process has joined another task")
-    group = _move_leader(handle, leader, pool)
+def _gather(handle: Handle, group: Cgroup, find: Callable[[], Iterable[int]]) -> None:
+    """Those found may fork before they are moved, so it looks until nothing is left behind."""
     for _ in range(MOST_GENERATIONS):
         inside, moved = set(group.pids()), False
-        for pid in process.family(leader.pid):
+        for pid in find():
             with unless_gone():
                 if pid not in inside and pid != os.getpid() and not task_of(pid):
                     _move(Process(pid), group, handle)
                     moved = True
         if not moved:
             break
+
+
+def gather_strays(handle: Handle, leader: Process, group: Cgroup, variable: str) -> None:
+    """Moves orphans that had left the leader's session before it was adopted. They are known by
+    a variable that only this task has, in the cgroup that it came from."""
+
+    def strays() -> Iterator[int]:
+        for pid in map(int, origin.read("cgroup.procs").split()):
+            with unless_gone():
+                if process.status(pid).uid in uids and files.environment(pid).get(variable) == mark:
+                    yield pid
+
+    with suppress(OSError):
+        origin = Cgroup(f"{cgroup.mount_point()}{handle.origin}")
+        uids = process.status(leader.pid).uid, handle.task.request.user
+        if (mark := files.environment(leader.pid).get(variable)) and leader.alive():
+            _gather(handle, group, strays)
+
+
+def adopt(handle: Handle, leader: Process, pool: Cgroup) -> Cgroup:
+    """Moves a running process, and then all that it has forked."""
+    if task_of(leader.pid):
+        raise Refused("the process has joined another task")
+    group = _move_leader(handle, leader, pool)
+    _gather(handle, group, partial(process.family, leader.pid))
     # In this order growth makes the figure too high, and each later reading can lower it.
     pids, charged = group.pids(), group.memory().anon
     if sum(map(process.private_bytes, pids)) - charged >= LEAST_PRIOR:

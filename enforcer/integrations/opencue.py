@@ -9,6 +9,8 @@ from enforcer.policy.causes import OFFENCES, Cause
 
 #: As a frame's exit status or fatal signal, it has Cuebot retry the frame with more memory.
 MEMORY_FAILURE = 33
+#: The variable that every process of a frame inherits, and no other has.
+FRAME_ID = "CUE_FRAME_ID"
 
 # RQD does not append to its log, so whatever is added before its footer is overwritten.
 # The log is opened first, because a retry renames it.

@@ -126,6 +126,25 @@ def test_orphans_go_with_their_frame(govern, farm):
     until(lambda: not processes("hog"))
 
 
+def test_an_orphan_that_left_before_the_adoption_is_fetched_and_no_other(govern, farm):
+    daemon = govern(LIMITS)
+    stranger = subprocess.Popen(["sleep", "600"], env=os.environ | {"CUE_FRAME_ID": "other"})
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        farm.launch("quick", 100, "(setsid hog mark=left hold &); hog mark=up await=go")
+        until(lambda: Path("left").exists() and Path("up").exists())
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    daemon.task("shot/quick")
+    members = daemon.cgroup("shot/quick") / "cgroup.procs"
+    until(lambda: set(processes("hog")) <= set(map(int, members.read_text().split())))
+    Path("go").touch()
+    assert farm.report("quick") == SUCCESS
+    until(lambda: not processes("hog"))
+    assert stranger.poll() is None
+    stranger.kill(), stranger.wait()
+
+
 def test_the_last_line_is_a_memory_failure_too(govern, farm):
     daemon = govern(LIMITS, capacity=400)
     farm.launch("fast", 100, "hog await=go how=populate grow=1000; true")
