@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from bench import incidents, overhead, ray_incidents, reaction, replay, scale, starting
+from enforcer.kernel import libc
 
 DEFAULT = [
     *(starting.starting, scale.footprint, scale.quiet),
@@ -19,6 +20,8 @@ MEASURES = {measure.__name__: measure for measure in DEFAULT + ON_REQUEST}
 if not os.environ.get("ENFORCER_GUEST"):
     sys.exit("The benchmarks exhaust memory: run them with `make bench`.")
 resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
+# Some peers let the host thrash, and the deadlines here must hold even then.
+assert libc.lock_memory()
 print("Linux", os.uname().release)
 for wanted in sys.argv[1:] or [measure.__name__ for measure in DEFAULT]:
     name, *arguments = wanted.split("=", 1)

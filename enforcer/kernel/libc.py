@@ -34,14 +34,16 @@ def hurry(priority: int) -> None:
 
 
 def stay_ready(priority: int) -> bool:
-    """Keeps this process running, and in memory, on a host that has none to spare.
-
-    Only pages that have been or will be touched are locked. Returns whether that worked.
-    """
+    """Keeps this process running on a host with no memory to spare. Returns as `lock_memory`."""
     hurry(priority)
     with suppress(PermissionError):
         files.write("/proc/self/oom_score_adj", -1000)
     trim_heap()
+    return lock_memory()
+
+
+def lock_memory() -> bool:
+    """Only pages that have been or will be touched are locked. Returns whether that worked."""
     # Under a limit, locking future pages would make allocations fail later.
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)

@@ -107,6 +107,7 @@ static void watch(const char *path)
 	long least = 1L << 60, available;
 	char text[128] = "";
 
+	mlockall(MCL_CURRENT);
 	for (; access(path, F_OK); usleep(1000))
 		if (pread(meminfo, text, sizeof(text) - 1, 0) > 0 &&
 		    (available = atol(strstr(text, "MemAvailable:") + 13)) < least)
