@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from bench import incidents, overhead, ray_incidents, reaction, replay, scale, starting
-from enforcer.kernel import libc
+from enforcer.kernel import libc, process
 
 DEFAULT = [
     *(starting.starting, scale.footprint, scale.quiet),
@@ -22,6 +22,7 @@ if not os.environ.get("ENFORCER_GUEST"):
 resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
 # Some peers let the host thrash, and the deadlines here must hold even then.
 assert libc.lock_memory()
+process.set_oom_score_adj(os.getpid(), -1000)
 print("Linux", os.uname().release)
 for wanted in sys.argv[1:] or [measure.__name__ for measure in DEFAULT]:
     name, *arguments = wanted.split("=", 1)

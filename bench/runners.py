@@ -50,7 +50,8 @@ class Plain(Runner):
             (cgroup := self.home / str(time.monotonic_ns())).mkdir()
             if self._hard:
                 (cgroup / "memory.max").write_text(str(parse_size(memory).fixed))
-            enter = ["sh", "-c", f'echo $$ >{cgroup}/cgroup.procs; exec "$@"', "sh"]
+            script = f'echo 0 >/proc/self/oom_score_adj; echo $$ >{cgroup}/cgroup.procs; exec "$@"'
+            enter = ["sh", "-c", script, "sh"]
             tasks.append(subprocess.Popen([*enter, *command], **streams))
             self._cgroups[tasks[-1]] = cgroup
         while tasks[-1].poll() is None and not (cgroup / "cgroup.procs").read_text():
