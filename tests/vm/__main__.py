@@ -52,13 +52,16 @@ def write_job(stage, command, systemd):
             (stage / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
 
 
-def qemu(options, tree, scratch):
+def kvm():
     # /dev/kvm can exist where a stock kernel hangs on it; the CPU's flags tell.
     flags = Path("/proc/cpuinfo").read_text()
-    kvm = re.search(r"\b(vmx|svm)\b", flags) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+    return re.search(r"\b(vmx|svm)\b", flags) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def qemu(options, tree, scratch):
     command = f"""
         qemu-system-x86_64 -nodefaults -display none -serial stdio -no-reboot -nic none
-        -smp 2 -m {options.memory} -accel {"kvm -cpu host" if kvm else "tcg -cpu Nehalem"}
+        -smp 2 -m {options.memory} -accel {"kvm -cpu host" if kvm() else "tcg -cpu Nehalem"}
         -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap
     """.split()
     command += ["-virtfs", f"local,path={scratch}/out,mount_tag=out,security_model=none"]
@@ -66,23 +69,15 @@ def qemu(options, tree, scratch):
     command += ["-kernel", next(tree.glob("boot/vmlinuz-*")), "-initrd", scratch / "initrd"]
     # With random addresses, the emulator translates a program afresh each time that it starts.
     fast = "mitigations=off tsc=reliable norandmaps"
-    command += ["-append", f"console=ttyS0 quiet loglevel=1 panic=-1 {fast}"]
+    command += ["-append", f"console=ttyS0 quiet loglevel=1 panic=-1 softlockup_panic=1 {fast}"]
     for node in range(2 if options.numa else 0):
         command += ["-object", f"memory-backend-ram,id=m{node},size={options.memory // 2}M"]
         command += ["-numa", f"node,nodeid={node},cpus={node},memdev=m{node}"]
     return command
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kernel", choices=kernels.SERIES, default=kernels.SERIES[-1])
-    parser.add_argument("--memory", type=int, default=2048, help="MiB")
-    parser.add_argument("--systemd", action="store_true", help="boot with systemd as PID 1")
-    parser.add_argument("--numa", action="store_true", help="two NUMA nodes")
-    parser.add_argument("--timeout", type=float, default=3600, help="seconds")
-    parser.add_argument("--out", help="where to copy what the guest leaves in /run/out")
-    parser.add_argument("command", nargs="+")
-    options = parser.parse_args()
+def boot(options):
+    """Returns the command's exit status, or None if the guest stopped first."""
     tree = kernels.fetch(options.kernel)
     with tempfile.TemporaryDirectory(dir=kernels.BUILD) as name:
         scratch = Path(name)
@@ -99,12 +94,30 @@ def main():
         )
         status = scratch / "out/status"
         if not status.exists():
-            return "The guest stopped before the command ended."
+            return None
         code = int(status.read_text())
         status.unlink()
         if options.out:
             shutil.copytree(scratch / "out", options.out, dirs_exist_ok=True)
         return code
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernel", choices=kernels.SERIES, default=kernels.SERIES[-1])
+    parser.add_argument("--memory", type=int, default=2048, help="MiB")
+    parser.add_argument("--systemd", action="store_true", help="boot with systemd as PID 1")
+    parser.add_argument("--numa", action="store_true", help="two NUMA nodes")
+    parser.add_argument("--timeout", type=float, default=3600, help="seconds")
+    parser.add_argument("--out", help="where to copy what the guest leaves in /run/out")
+    parser.add_argument("command", nargs="+")
+    options = parser.parse_args()
+    status = boot(options)
+    if status is None and not kvm():
+        # Old emulators can keep a stale copy of code that the kernel patches, as for each probe.
+        print("The emulated kernel died, as shown above. Once more.", flush=True)
+        status = boot(options)
+    return "The guest stopped before the command ended." if status is None else status
 
 
 sys.exit(main())
