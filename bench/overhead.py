@@ -85,7 +85,7 @@ def workloads(rounds=5):
         "reread": "dd if=big iflag=nocache count=0 && for _ in $(seq 12); do cat big; done",
     }
     warm_up = ["dd if=/dev/zero of=big bs=1M count=600 conv=fsync", *scripts.values()]
-    subprocess.run(["sh", "-ec", "\n".join(warm_up)], check=True, capture_output=True)
+    subprocess.run(["sh", "-ec", "\n".join(warm_up)], check=True, stdout=subprocess.DEVNULL)
     yield from compare({name: _script(text, "32M") for name, text in scripts.items()}, int(rounds))
     os.remove("big")
 

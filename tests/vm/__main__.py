@@ -31,6 +31,8 @@ ExecStart=/bin/sh /run/job
 StandardOutput=file:/dev/console
 TasksMax=infinity
 """
+#: How a kernel dies when QEMU before 8.1 runs a stale copy of code that a probe has patched.
+STALE_CODE = re.compile(rb"not syncing: softlockup|int3: 0000")
 
 
 def write_job(stage, command, systemd):
@@ -60,10 +62,11 @@ def kvm():
 
 def qemu(options, tree, scratch):
     command = f"""
-        qemu-system-x86_64 -nodefaults -display none -serial stdio -no-reboot -nic none
+        qemu-system-x86_64 -nodefaults -display none -serial chardev:console -no-reboot -nic none
         -smp 2 -m {options.memory} -accel {"kvm -cpu host" if kvm() else "tcg -cpu Nehalem"}
         -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap
     """.split()
+    command += ["-chardev", f"stdio,id=console,logfile={scratch}/console"]
     command += ["-virtfs", f"local,path={scratch}/out,mount_tag=out,security_model=none"]
     command += ["-drive", f"file={scratch}/disk,format=raw,if=virtio,cache=unsafe"]
     command += ["-kernel", next(tree.glob("boot/vmlinuz-*")), "-initrd", scratch / "initrd"]
@@ -76,8 +79,7 @@ def qemu(options, tree, scratch):
     return command
 
 
-def boot(options):
-    """Returns the command's exit status, or None if the guest stopped first."""
+def boot(options, retry):
     tree = kernels.fetch(options.kernel)
     with tempfile.TemporaryDirectory(dir=kernels.BUILD) as name:
         scratch = Path(name)
@@ -94,7 +96,10 @@ def boot(options):
         )
         status = scratch / "out/status"
         if not status.exists():
-            return None
+            if retry and STALE_CODE.search((scratch / "console").read_bytes()):
+                print("The emulated kernel died in its own code, as shown. Once more.", flush=True)
+                return boot(options, retry=False)
+            return "The guest stopped before the command ended."
         code = int(status.read_text())
         status.unlink()
         if options.out:
@@ -111,13 +116,7 @@ def main():
     parser.add_argument("--timeout", type=float, default=3600, help="seconds")
     parser.add_argument("--out", help="where to copy what the guest leaves in /run/out")
     parser.add_argument("command", nargs="+")
-    options = parser.parse_args()
-    status = boot(options)
-    if status is None and not kvm():
-        # Old emulators can keep a stale copy of code that the kernel patches, as for each probe.
-        print("The emulated kernel died, as shown above. Once more.", flush=True)
-        status = boot(options)
-    return "The guest stopped before the command ended." if status is None else status
+    return boot(parser.parse_args(), retry=not kvm())
 
 
 sys.exit(main())
