@@ -66,7 +66,7 @@ def together():
 def _script(text, memory):
     def work(tasks):
         # Timed inside the task, as the cost of starting has a measure of its own.
-        timed = ["bash", "-c", f"TIMEFORMAT=%R; time ( ({text}) >/dev/null 2>&1 )"]
+        timed = ["bash", "-c", f"TIMEFORMAT=%R; work() ({text}); time work &>/dev/null"]
         with REPORT.open("w") as report:
             assert tasks.wait(tasks.start(timed, memory, stderr=report), 300) == 0
         return float(REPORT.read_text())
